@@ -1,0 +1,1 @@
+"""Every Dask array call."""

@@ -1,0 +1,30 @@
+import os
+from pathlib import Path
+
+import dask
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of real files."""
+    folder = os.environ.get("OCEANVERIFY_TEST_DATA")
+    if not folder:
+        pytest.skip("OCEANVERIFY_TEST_DATA is not set")
+    return Path(folder)
+
+
+@pytest.fixture
+def no_compute():
+    """A context in which any Dask computation fails."""
+
+    def refuse(*args, **kwargs):
+        raise AssertionError("a lazy call computed data")
+
+    return lambda: dask.config.set(scheduler=refuse)
