@@ -1,1 +1,5 @@
-"""Every Dask array call."""
+"""Every Dask array call. Dask is imported only once a lazy array turns up."""
+
+from oceanverify.chunks.arrays import first_block, is_lazy
+
+__all__ = ["first_block", "is_lazy"]

@@ -1,0 +1,100 @@
+"""Which coordinate is time, latitude, longitude, depth, initial time or lead."""
+
+import functools
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from oceanverify.cf.units import conversion
+
+_STANDARD_NAMES = {
+    "time": "time",
+    "latitude": "latitude",
+    "longitude": "longitude",
+    "depth": "depth",
+    "forecast_reference_time": "init",
+    "forecast_period": "lead",
+}
+_NAMES = {
+    "time": r"(valid_|ocean_)?time(_centered|_instant|_counter)?|juld|date(time)?",
+    "latitude": r"(nav_|geo|t|u)?lat(itude)?(_rho|_u|_v|_psi|c)?|gphi[tuv]",
+    "longitude": r"(nav_|geo|t|u)?lon(g|gitude)?(_rho|_u|_v|_psi|c)?|glam[tuv]",
+    "depth": r"depth[tuvw]?|deph|zlev|s_rho|s_w|siglay|siglev|st_ocean|nav_lev",
+    "init": r"init(_time|ial_time|ialization_time)?|(forecast_)?reference_time|reftime",
+    "lead": r"lead(_?time)?|forecast_period|prediction_timedelta",
+}
+_UNITS = {"latitude": r"degrees?_?(north|n)", "longitude": r"degrees?_?(east|e)"}
+
+
+def is_datetime(variable: xr.Variable | xr.DataArray) -> bool:
+    """Whether the values are dates, in NumPy's calendar or in one of cftime's."""
+    if variable.dtype.kind == "O" and variable.size and variable.chunks is None:
+        return hasattr(variable.values.flat[0], "calendar")
+    return variable.dtype.kind == "M"
+
+
+def axis_kind(name: Hashable, variable: xr.Variable) -> tuple[str | None, int]:
+    """The kind of axis that a variable is, and how strong the evidence is."""
+    attrs = variable.attrs
+    if "bounds_of" in attrs or name == "pixel_time":
+        return None, 0
+    vertical = attrs.get("axis") == "Z" or ("positive" in attrs and variable.dims == (name,))
+    return _kind(
+        str(name).lower(),
+        str(attrs.get("standard_name", "")),
+        str(attrs.get("units", "")).lower(),
+        "M" if is_datetime(variable) else variable.dtype.kind,
+        bool(vertical),
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _kind(
+    name: str, standard_name: str, units: str, dtype: str, vertical: bool
+) -> tuple[str | None, int]:
+    if standard_name in ("grid_latitude", "grid_longitude") or dtype in "SUOb":
+        return None, 0
+    by_name = next((kind for kind, known in _NAMES.items() if re.fullmatch(known, name)), None)
+    by_units = next((kind for kind, known in _UNITS.items() if re.fullmatch(known, units)), None)
+    by_type = {"M": "time", "m": "lead" if name == "step" else None}.get(dtype)
+    by_direction = "depth" if vertical else None
+    evidence = [_STANDARD_NAMES.get(standard_name), by_name, by_units, by_type, by_direction]
+    kind = "init" if by_name == "init" else next(filter(None, evidence), None)
+    # Real dates beat a bare counter, and a valid time beats whatever else is called time.
+    bonus = 4 * (dtype == "M") + 2 * (name == "valid_time")
+    return kind, evidence.count(kind) + bonus
+
+
+def find_axes(coords: Mapping[Any, xr.Variable]) -> dict[str, str]:
+    """The name of the best coordinate of each kind that is present."""
+    best: dict[str, tuple[tuple[int, ...], str]] = {}
+    for name, variable in coords.items():
+        kind, strength = axis_kind(name, variable)
+        rank = (strength, variable.dims == (name,), variable.ndim > 0)
+        if kind and (kind not in best or rank > best[kind][0]):
+            best[kind] = rank, name
+    return {kind: name for kind, (_, name) in best.items()}
+
+
+def find_axis(data: xr.Dataset | xr.DataArray, kind: str) -> str | None:
+    """The name of the time, latitude, longitude, depth, init or lead coordinate."""
+    return find_axes(data.coords.variables).get(kind)
+
+
+def depth_in_metres(depth: xr.Variable | xr.DataArray, latitude: Any = None) -> np.ndarray:
+    """Depth below the surface, from a coordinate of depth, height or pressure."""
+    values = np.asarray(depth.values, dtype=np.float64)
+    units = str(depth.attrs.get("units") or "m")
+    try:
+        decibars = values * conversion(units, "dbar")[0]
+    except ValueError:
+        upward = str(depth.attrs.get("positive", "")).lower() == "up"
+        return values * conversion(units, "m")[0] * (-1 if upward else 1)
+    if latitude is None:
+        raise ValueError("Pressure cannot be turned into depth without a latitude; add one.")
+    import gsw
+
+    return np.asarray(-gsw.z_from_p(decibars, latitude))

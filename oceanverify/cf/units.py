@@ -1,0 +1,137 @@
+"""Units as ocean files spell them.
+
+General unit libraries read `psu` as an error, `ppt` as a volume and `degrees C` as an angle times
+a charge, so the spellings are listed here.
+"""
+
+import functools
+import math
+import re
+from collections import Counter
+
+import numpy as np
+
+KELVIN_AT_ZERO_CELSIUS = 273.15
+# Anything this large is the netCDF default fill (9.97e36), not a measurement.
+LARGEST_VALUE = 9e36
+
+_DEGREES = r"(°|º|deg(ree)?s?)?[ _.]*"
+_TEMPERATURES = {  # spelling: (scale, offset) to kelvin
+    _DEGREES + "(k|kelvins?)": (1.0, 0.0),
+    _DEGREES + "(c|celsius|celcius|centigrade)|℃": (1.0, KELVIN_AT_ZERO_CELSIUS),
+    _DEGREES + "(f|fahrenheit)": (5 / 9, KELVIN_AT_ZERO_CELSIUS - 32 * 5 / 9),
+}
+_SALINITY = r"psu|pss[-_ ]?(78)?|1(\.0?)?e-0?3|0?\.001|1|ppt|‰|g ?/ ?kg|g[ .]kg\^?-1|practical.*"
+_BASES: dict[str, tuple[float, dict[str, int]]] = {
+    "m|meters?|metres?": (1, {"length": 1}),
+    "ft|feet|foot": (0.3048, {"length": 1}),
+    "l|liters?|litres?": (1e-3, {"length": 3}),
+    "s|secs?|seconds?": (1, {"time": 1}),
+    "mins?|minutes?": (60, {"time": 1}),
+    "h|hrs?|hours?": (3600, {"time": 1}),
+    "d|days?": (86400, {"time": 1}),
+    "kts?|kn|knots?": (1852 / 3600, {"length": 1, "time": -1}),
+    "g|grams?": (1e-3, {"mass": 1}),
+    "mol|moles?": (1, {"amount": 1}),
+    "pa|pascals?": (1, {"pressure": 1}),
+    "bars?": (1e5, {"pressure": 1}),
+    "db": (1e4, {"pressure": 1}),
+    "w|watts?": (1, {"power": 1}),
+    "°|deg|degrees?(_true|_t)?": (1, {"angle": 1}),
+    "rad|radians?": (180 / math.pi, {"angle": 1}),
+    "1|fraction": (1, {}),
+    "%|percent": (0.01, {}),
+}
+_PREFIXES = {
+    "": 1.0,
+    "k|kilo": 1e3,
+    "h|hecto": 1e2,
+    "d|deci": 0.1,
+    "c|centi": 1e-2,
+    "m|milli": 1e-3,
+    "u|µ|μ|micro": 1e-6,
+    "n|nano": 1e-9,
+}
+
+
+def units_of(attrs: dict) -> str | None:
+    """The units in some attributes, or None where they say nothing."""
+    units = str(attrs.get("units", "")).strip()
+    return None if units.lower() in ("", "none", "unknown", "n/a") else units
+
+
+@functools.cache
+def _temperature(units: str) -> tuple[float, float] | None:
+    spelled = units.strip().lower()
+    return next((to for known, to in _TEMPERATURES.items() if re.fullmatch(known, spelled)), None)
+
+
+def is_temperature(units: str | None) -> bool:
+    return units is not None and _temperature(units) is not None
+
+
+def _factor(word: str) -> tuple[float, dict[str, int]] | None:
+    for prefix, multiple in _PREFIXES.items():
+        for base, (scale, dimensions) in _BASES.items():
+            if re.fullmatch(f"({prefix})({base})", word):
+                return multiple * scale, dimensions
+    return None
+
+
+def _parse(units: str) -> tuple[float, dict[str, int]] | None:
+    """The size and dimensions of a product of units, such as `cm s-1` or `mg/m^3`."""
+    text = re.sub(r"\(.*\)$|\*\*|\^", "", units.lower()).replace(" per ", "/")
+    size, powers = 1.0, Counter[str]()
+    for divided, term in re.findall(r"(/?)\s*([^\s/.*]+)", text):
+        word, exponent = re.findall(r"^(.+?)(-?\d)?$", term)[0]
+        if (factor := _factor(word)) is None:
+            return None
+        power = int(exponent or 1) * (-1 if divided else 1)
+        size *= factor[0] ** power
+        powers.update({name: count * power for name, count in factor[1].items()})
+    return size, {name: power for name, power in powers.items() if power}
+
+
+@functools.cache
+def conversion(source: str, target: str) -> tuple[float, float]:
+    """The scale and offset that take values from one unit to another."""
+    spellings = source.strip(), target.strip()
+    if spellings[0] == spellings[1] or all(re.fullmatch(_SALINITY, s.lower()) for s in spellings):
+        return 1.0, 0.0
+    if (first := _temperature(source)) and (second := _temperature(target)):
+        return first[0] / second[0], (first[1] - second[1]) / second[0]
+    if (have := _parse(source)) and (want := _parse(target)) and have[1] == want[1]:
+        return have[0] / want[0], 0.0
+    raise ValueError(
+        f"Units {source!r} cannot be converted to {target!r}. Check that the two variables are the"
+        " same quantity; if so, convert one and set its 'units' attribute to match."
+    )
+
+
+def conversion_between(forecast: dict, observation: dict) -> tuple[float, float]:
+    """The conversion between two variables, from their attributes; absent units need none."""
+    source, target = units_of(forecast), units_of(observation)
+    if source is None or target is None:
+        return 1.0, 0.0
+    scale, offset = conversion(source, target)
+    differences = all(
+        "difference" in str(attrs.get("units_metadata", ""))
+        or "anomaly" in str(attrs.get("standard_name", ""))
+        for attrs in (forecast, observation)
+    )
+    return scale, 0.0 if differences else offset
+
+
+def convert(values: np.ndarray, scale: float, offset: float) -> np.ndarray:
+    """Values in other units, in float64."""
+    if scale == 1:
+        return np.add(values, offset, dtype=np.float64)
+    # A scaled fill would pass for a measurement.
+    return np.where(is_present(values), np.multiply(values, scale, dtype=float) + offset, np.nan)
+
+
+def is_present(values: np.ndarray) -> np.ndarray:
+    """False for NaN, infinity and the netCDF default fill."""
+    if values.dtype.kind == "f" and values.dtype.itemsize >= 4:
+        return np.asarray(np.abs(values) < LARGEST_VALUE)
+    return np.asarray(np.isfinite(values))

@@ -1,0 +1,67 @@
+"""Numba compilation with a disk cache that is safe to share and safe to lack."""
+
+import functools
+import hashlib
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding
+import numba
+import numpy as np
+
+# Enough freedom to vectorise sums, and none to assume that NaN and infinity are absent.
+_SUMMING = {"reassoc", "contract", "nsz"}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_compiling = threading.Lock()
+
+
+def step(function: Callable[..., Any]) -> Any:
+    """Compile a piece of a kernel, with strict arithmetic. It must not allocate."""
+    return _piece(function, fastmath=False)
+
+
+def summing_step(function: Callable[..., Any]) -> Any:
+    """Compile a piece of a kernel whose sums may be reordered. It must not allocate."""
+    return _piece(function, fastmath=_SUMMING)
+
+
+def _piece(function: Callable[..., Any], fastmath: Any) -> Any:
+    # Without reference counts a slice costs nothing; without wrappers compiling is quicker.
+    lean: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return numba.njit(fastmath=fastmath, **lean, **_OPTIONS)(function)
+
+
+def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a serial function that releases the GIL, on first use for each set of types.
+
+    Numba numbers a function's cache files in order of arrival, so two jobs that compile different
+    types at once can load each other's code. Each set of types and processor therefore gets a
+    cache name of its own, under which racing jobs write the same thing.
+    """
+    versions: dict[tuple[Any, ...], Any] = {}
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> Any:
+        key = tuple(
+            (a.dtype, a.ndim, a.flags.num) if type(a) is np.ndarray else type(a) for a in arguments
+        )
+        if key not in versions:
+            with _compiling:
+                versions[key] = _compile(function, tuple(map(numba.typeof, arguments)))
+        return versions[key](*arguments)
+
+    return call
+
+
+@functools.cache
+def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
+    processor = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features()
+    identity = f"{signature}{processor[0]}{processor[1].flatten()}"
+    copy = types.FunctionType(function.__code__, function.__globals__)
+    copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    try:
+        return numba.njit(signature, cache=True, **_OPTIONS)(copy)
+    except (RuntimeError, OSError):  # nowhere to write, or no space
+        return numba.njit(signature, **_OPTIONS)(copy)

@@ -1,0 +1,7 @@
+"""Quality flags: which belong to a variable, what they mean, and which values pass."""
+
+from oceanverify.qc.ownership import attach_flags, flags_of, is_flag
+from oceanverify.qc.rules import Rule, resolve_rules
+from oceanverify.qc.schemes import SCHEMES
+
+__all__ = ["SCHEMES", "Rule", "attach_flags", "flags_of", "is_flag", "resolve_rules"]

@@ -1,0 +1,117 @@
+"""Which flags belong to which variable: bad salinity must not reject good temperature."""
+
+import functools
+import re
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import xarray as xr
+
+from oceanverify.cf import is_land_mask
+from oceanverify.qc.schemes import flag_role, listed, recognise
+
+_SUFFIX = (
+    r"_(seadatanet_qc|level_qc|qc(_agg|_flags?|_tests)?|quality(_control|_flags?|_level)?|flag_w"
+    r"|wod(profile)?flag|origflag|flags?)"
+)
+_FOR_ALL = r"qc(_flags?)?|quality(_level|_flags?)?|flags?|(l2p|iquam)_flags|observation_qc"
+# Grades of whole profiles and processing records are named like flags, but judge no value.
+_NOT_FLAGS = r"profile_\w+_qc|history_.*|.*_qc_?indicator"
+_DECLARES = "ancillary_variables"
+
+
+@functools.lru_cache(maxsize=1024)
+def _named_like_flag(name: str) -> bool:
+    return bool(re.fullmatch(f"{_FOR_ALL}|.+{_SUFFIX}|qartod_.+", name.lower()))
+
+
+def is_flag(name: Hashable, attrs: Mapping[Any, Any]) -> bool:
+    """Whether a variable holds quality flags, judged by its name and attributes."""
+    if "flag_of" in attrs:
+        return True
+    if not (_named_like_flag(str(name)) or str(attrs.get("standard_name", "")).endswith("_flag")):
+        return False
+    if re.fullmatch(_NOT_FLAGS, str(name).lower()):
+        return (scheme := recognise(name, attrs)) is not None and scheme.name == "en4"
+    return True
+
+
+def _declared(variable: xr.Variable, variables: Mapping[Any, xr.Variable]) -> list[str]:
+    """The flags that a variable lists, present or not. Real files get their case wrong."""
+    flags = []
+    for listed_name in map(str, listed(variable.attrs.get(_DECLARES, ""))):
+        same_letters = (name for name in variables if str(name).lower() == listed_name.lower())
+        name = listed_name if listed_name in variables else next(same_letters, listed_name)
+        attrs = variables[name].attrs if name in variables else {}
+        described = any(key in attrs for key in ("flag_values", "flag_masks", "flag_meanings"))
+        if is_flag(name, attrs) or (
+            (described or (attrs and recognise(name, attrs))) and not is_land_mask(name, attrs)
+        ):
+            flags.append(name)
+        elif name in variables and variables[name].dtype.kind in "SUO":
+            continue  # data modes and other labels
+        elif re.search("qc|flag|quality", name.lower()):
+            flags.append(name)
+    return flags
+
+
+def flags_of(name: Hashable, variables: Mapping[Any, xr.Variable]) -> list[str]:
+    """The flags that apply to a variable, including any that it lists but that are absent."""
+    variable = variables[name]
+    own = _declared(variable, variables) if _DECLARES in variable.attrs else []
+    spare = [
+        flag
+        for flag, found in variables.items()
+        if flag not in own
+        and flag != name
+        and is_flag(flag, found.attrs)
+        and set(found.dims) <= set(variable.dims)
+    ]
+    if not spare:
+        return own
+    owners = {flag: _owners(flag, variables) for flag in spare}
+    undeclared = not own
+    own += [flag for flag in spare if str(name).lower() in owners[flag]]
+    flagless = not own
+    for flag in spare:
+        attrs = variables[flag].attrs
+        if re.fullmatch(_FOR_ALL, flag.lower()):
+            applies = undeclared or not owners[flag]
+        elif flag_role(flag, attrs) != "value":
+            applies = undeclared and "flag_of" not in attrs
+        else:
+            applies = flagless and not owners[flag]
+        if applies and flag not in own:
+            own.append(flag)
+    return own
+
+
+def _owners(flag: str, variables: Mapping[Any, xr.Variable]) -> set[str]:
+    stem = re.sub(f"{_SUFFIX}$", "", flag.lower())
+    owners = set(str(variables[flag].attrs.get("flag_of", "")).lower().split())
+    for name, variable in variables.items():
+        claimed = map(str, listed(variable.attrs.get(_DECLARES, "")))
+        if name != flag and (str(name).lower() == stem or flag in claimed):
+            owners.add(str(name).lower())
+    return owners
+
+
+def attach_flags(dataset: xr.Dataset) -> xr.Dataset:
+    """Make coordinates of the flags, and have each variable list its own."""
+    dataset = dataset.copy()
+    variables = dataset.variables
+    flags: dict[Hashable, list[str]] = {
+        name: [] for name, variable in variables.items() if is_flag(name, variable.attrs)
+    }
+    found = {name: flags_of(name, variables) for name in dataset.data_vars if name not in flags}
+    for name, own in found.items():
+        variables[name].attrs.pop(_DECLARES, None)
+        if present := [flag for flag in own if flag in variables]:
+            variables[name].attrs[_DECLARES] = " ".join(present)
+        for flag in present:
+            flags.setdefault(flag, []).append(str(name))
+    for name, owners in flags.items():
+        # Recorded, since a DataArray carries the other variables' flags without those variables.
+        if owners := owners or sorted(_owners(str(name), variables)):
+            variables[name].attrs["flag_of"] = " ".join(owners)
+    return dataset.set_coords(list(flags))
