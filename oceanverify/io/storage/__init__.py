@@ -1,0 +1,1 @@
+"""Stored bytes to decoded variables, whatever they describe."""

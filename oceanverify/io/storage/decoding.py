@@ -1,0 +1,94 @@
+"""Apply the netCDF and CF rules to each variable of a file, lazily."""
+
+from typing import Any
+
+import numpy as np
+
+from oceanverify.cf.axes import axis_kind
+from oceanverify.io.storage.arrays import Decoded, LazyArray
+from oceanverify.io.storage.packing import FILLS, plan_packing
+from oceanverify.io.storage.source import Field, Source
+from oceanverify.io.storage.times import Dates, Durations, counts_from_date, seconds_in
+
+# What libraries note about how they stored a variable.
+STORAGE_NOTES = ("_ChunkSizes", "_Encoding", "_Netcdf4Dimid", "_Netcdf4Coordinates")
+TIME_ENCODING = ("units", "calendar", "dtype")
+
+
+def decode(source: Source) -> Source:
+    """Physical values, dates and text in place of what is stored."""
+    parents = source.bounds()
+    string_dims = _string_dims(source)
+    fields = {}
+    for name, field in source.fields.items():
+        attrs = {key: value for key, value in field.attrs.items() if key not in STORAGE_NOTES}
+        if name in parents and counts_from_date(parent := source.fields[parents[name]].attrs):
+            attrs = {key: parent[key] for key in TIME_ENCODING if key in parent} | attrs
+        field = Field(field.dims, field.array, attrs)
+        if field.array.dtype.kind in "SUOT":
+            fields[name] = _decode_text(field, string_dims)
+        elif field.array.dtype.kind in "fiu":
+            fields[name] = _decode_numbers(source.path, name, field)
+        elif field.array.dtype.kind != "V":  # compound types hold nothing to verify
+            fields[name] = field
+    return Source(source.path, fields, source.attrs)
+
+
+def _decode_numbers(path: str, name: str, field: Field) -> Field:
+    dated = counts_from_date(field.attrs)
+    is_axis = dated or field.dims == (name,)
+    packing, attrs = plan_packing(name, field.array.dtype, field.attrs, is_axis=is_axis)
+    timeless = {key: value for key, value in attrs.items() if key not in TIME_ENCODING}
+    if dated:
+        units, calendar = attrs["units"], str(attrs.get("calendar") or "standard").strip().lower()
+        try:
+            return _apply(field, Dates(packing, units, calendar), timeless)
+        except (ValueError, OverflowError) as error:
+            if field.dims == (name,) or axis_kind(name, field.outline())[0] == "time":
+                raise ValueError(
+                    f"Cannot read the times {name!r} in {path}, with units {units!r} and calendar"
+                    f" {calendar!r}. Give them CF units, such as 'days since 1950-01-01'."
+                ) from error
+    elif (seconds := seconds_in(attrs.get("units"))) and _is_duration(name, field):
+        return _apply(field, Durations(packing, seconds), timeless)
+    return _apply(field, packing, attrs)
+
+
+def _is_duration(name: str, field: Field) -> bool:
+    """Leads are; wave periods, which have the same units, are measurements."""
+    return (
+        name == "step"
+        or str(field.attrs.get("dtype")).startswith("timedelta64")
+        or axis_kind(name, field.outline())[0] == "lead"
+    )
+
+
+def _apply(field: Field, decoder: Any, attrs: dict[str, Any]) -> Field:
+    if isinstance(field.array, LazyArray):
+        return Field(field.dims, Decoded(field.array, decoder, decoder.dtype), attrs)
+    return Field(field.dims, decoder(field.array), attrs)
+
+
+def _string_dims(source: Source) -> set[str]:
+    """The dimensions that only ever count the characters of a string."""
+    last, elsewhere = set(), set(source.fields)
+    for field in source.fields.values():
+        is_characters = field.array.dtype == "S1"
+        last.update(field.dims[-1:] if is_characters else ())
+        elsewhere.update(field.dims[:-1] if is_characters else field.dims)
+    return last - elsewhere
+
+
+def _decode_text(field: Field, string_dims: set[str]) -> Field:
+    text, dims = field.values, field.dims
+    if dims and dims[-1] in string_dims:
+        width, dims = text.shape[-1], dims[:-1]
+        text = text.view(f"S{width}")[..., 0] if width else np.zeros(text.shape[:-1], "S1")
+    if text.dtype == "S1":  # flags, by the million: a byte is its own code point
+        text = text.view("u1").astype("u4").view("U1")
+    elif text.dtype.kind == "S":
+        text = np.strings.decode(text, "utf-8", "replace")
+    elif text.dtype.kind != "U":
+        text = text.astype(object).astype(str)
+    attrs = {key: value for key, value in field.attrs.items() if key not in FILLS}
+    return Field(dims, np.asarray(np.strings.strip(text)), attrs)

@@ -1,0 +1,111 @@
+"""Stored numbers to dates and durations."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from oceanverify.io.storage.packing import Packing
+
+REAL_CALENDARS = ("standard", "gregorian", "proleptic_gregorian")
+MONTHS = {"month": 1, "year": 12}
+SECONDS = {
+    **dict.fromkeys(("d", "day"), 86400.0),
+    **dict.fromkeys(("h", "hr", "hour"), 3600.0),
+    **dict.fromkeys(("min", "minute"), 60.0),
+    **dict.fromkeys(("", "sec", "second"), 1.0),
+    "millisecond": 1e-3,
+    "microsecond": 1e-6,
+    "nanosecond": 1e-9,
+}
+SINCE = re.compile(r"\s*(\w+)\s+since\s+(\S.*?)\s*$", re.IGNORECASE)
+
+
+def counts_from_date(attrs: Mapping[str, Any]) -> bool:
+    return SINCE.match(str(attrs.get("units"))) is not None
+
+
+def seconds_in(units: object) -> float | None:
+    """The length of a unit of time, or None for any other unit."""
+    spelling = str(units).strip().lower()
+    return SECONDS.get(spelling.removesuffix("s")) if spelling else None
+
+
+def to_duration(values: Any, seconds: float) -> Any:
+    """Multiples of a unit as timedelta64, with NaT for NaN. Lazy values stay lazy."""
+    milliseconds = np.rint(values.astype("f8") * (seconds * 1e3))
+    return milliseconds.astype("m8[ms]").astype("m8[ns]")
+
+
+@dataclass(frozen=True)
+class Durations:
+    """Decodes a variable that counts a unit of time."""
+
+    packing: Packing
+    seconds: float
+    dtype = np.dtype("m8[ns]")
+
+    def __call__(self, stored: np.ndarray) -> np.ndarray:
+        return np.asarray(to_duration(self.packing(stored), self.seconds))
+
+
+@dataclass(frozen=True)
+class Dates:
+    """Decodes a variable that counts from a date, to datetime64 if its calendar allows."""
+
+    packing: Packing
+    units: str
+    calendar: str
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype("M8[ns]" if self.calendar in REAL_CALENDARS else object)
+
+    def __call__(self, stored: np.ndarray) -> np.ndarray:
+        counts = self.packing(stored).astype("f8").ravel()
+        known = np.abs(counts) < 2.0**63  # xarray writes NaT as the lowest int64
+        # Nanoseconds since 1970 are too long for a float.
+        exact = stored.dtype.kind == "i" and (self.packing.scale, self.packing.offset) == (1, 0)
+        counts = (stored.astype("i8").ravel() if exact else counts)[known]
+        decoded = self._decode(counts) if counts.size else np.empty(0, self.dtype)
+        if decoded.dtype.kind == "M" and not exact:
+            # Fractions of a day miss whole seconds by microseconds.
+            decoded = (decoded + np.timedelta64(500, "us")).astype("M8[ms]").astype("M8[ns]")
+        dates = np.full(stored.size, None, decoded.dtype)
+        dates[known] = decoded
+        return dates.reshape(stored.shape)
+
+    def _decode(self, counts: np.ndarray) -> np.ndarray:
+        unit, epoch = SINCE.findall(self.units)[0]
+        unit, calendar = unit.lower(), self.calendar
+        if calendar in REAL_CALENDARS and re.match("0+-", epoch):
+            calendar = "proleptic_gregorian"  # the only real one with the year 0 of climatologies
+        if months := MONTHS.get(unit.removesuffix("s")):
+            unit, counts = "days", _days_in_months(counts * months, epoch, calendar)
+        elif seconds := seconds_in(unit):
+            names = {86400: "days", 3600: "hours", 60: "minutes", 1: "seconds"}
+            unit = names.get(int(seconds), unit)
+        attrs = {"units": f"{unit} since {epoch}", "calendar": calendar}
+        with warnings.catch_warnings():
+            # Dates that datetime64 cannot hold become cftime objects, which pair just as well.
+            warnings.simplefilter("ignore", xr.SerializationWarning)
+            return xr.coders.CFDatetimeCoder().decode(xr.Variable("time", counts, attrs)).values
+
+
+def _days_in_months(months: np.ndarray, epoch: str, calendar: str) -> np.ndarray:
+    """Calendar months, which is what writers mean, and not twelfths of a mean year."""
+    import cftime
+
+    start = cftime.num2date(0, f"days since {epoch}", calendar)
+    first = start.replace(day=1)
+    whole = np.arange(np.floor(months.min()), np.floor(months.max()) + 2).astype(int)
+    years, indices = np.divmod(whole + start.month - 1, 12)
+    days = [
+        (first.replace(year=start.year + int(year), month=int(index) + 1) - first).days
+        for year, index in zip(years, indices, strict=True)
+    ]
+    return np.interp(months, whole, days)
