@@ -53,3 +53,16 @@ def different_grids(name: str, first: str, second: str, how: str = "values") -> 
         f"{first} and {second} cannot be joined: {name!r} has different {how}. Files opened"
         " together must share one grid and differ in time or in variables; open these separately."
     )
+
+
+def shared_attrs(each: list[dict]) -> dict:
+    """The global attributes that are true of every file."""
+    return {
+        key: value
+        for key, value in each[0].items()
+        if all(key in attrs and _equal(attrs[key], value) for attrs in each)
+    }
+
+
+def _equal(first: object, second: object) -> bool:
+    return first == second if type(first) is type(second) is str else str(first) == str(second)

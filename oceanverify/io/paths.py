@@ -9,7 +9,7 @@ from oceanverify.io.storage.arrays import naming_file
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 ZARR_MARKERS = ("zarr.json", ".zgroup")
-SNIFFED_BYTES = 1024
+SNIFFED_BYTES = 4096
 
 
 def expand(paths: Paths) -> list[str]:
@@ -43,5 +43,8 @@ def storage_of(path: str) -> str:
         start = file.read(SNIFFED_BYTES)
         if not start:
             raise EOFError("it is empty")
-    # netCDF's magic numbers are followed by zeros, which text never holds.
-    return "netcdf" if b"\0" in start or start.startswith(b"\x89HDF") else "text"
+    if start.startswith((b"CDF\1", b"CDF\2", b"CDF\5")) or b"\x89HDF" in start:
+        return "netcdf"
+    if b"\0" in start:
+        raise ValueError(f"{path} is not netCDF, Zarr or UTF-8 CSV. Save or unpack it as one.")
+    return "text"

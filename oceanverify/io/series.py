@@ -9,7 +9,7 @@ import pandas as pd
 from oceanverify.cf import is_land_mask
 from oceanverify.cf.geometry import measure_kind, named_in
 from oceanverify.cf.terrain import term_names
-from oceanverify.io.agreement import check_units, different_grids, same_values, sample
+from oceanverify.io.agreement import check_units, different_grids, same_values, sample, shared_attrs
 from oceanverify.io.mosaic import Mosaic
 from oceanverify.io.steps import Layout, Steps, find_steps, lay_out
 from oceanverify.io.storage.source import Field, Source, is_mesh_table, missing_value
@@ -54,19 +54,6 @@ def join(sources: list[Source]) -> Source:
     if len(layout.dims) == 2:
         _complete_bounds(fields, timed[0])
     return Source(sources[0].path, fields, shared_attrs([source.attrs for source in sources]))
-
-
-def shared_attrs(each: list[dict]) -> dict:
-    """The global attributes that are true of every file."""
-    return {
-        key: value
-        for key, value in each[0].items()
-        if all(key in attrs and _equal(attrs[key], value) for attrs in each)
-    }
-
-
-def _equal(first: object, second: object) -> bool:
-    return first == second if type(first) is type(second) is str else str(first) == str(second)
 
 
 def _replaced_by_layout(steps: Steps, layout: Layout) -> set[str | None]:

@@ -84,7 +84,8 @@ def plan_packing(
     if not _as_stored(_numbers(attrs, "_FillValue"), written, stored) and stored == written:
         fills += _as_stored([DEFAULT_FILLS.get(stored.str[1:], np.inf)], written, stored)
     low, high = -np.inf, np.inf
-    if not (coded or is_axis or _is_pressure(name, attrs)):
+    # Argo declares a minimum of 0 dbar, yet passes surface levels slightly below it.
+    if not (coded or is_axis or is_pressure(name, attrs)):
         low, high = _valid_range(attrs, written, stored, scale, offset)
     fills = tuple(fill for fill in dict.fromkeys(fills) if low <= fill <= high)
     dtype = _float_type(stored, scale, offset)
@@ -96,11 +97,12 @@ def _with_declared_sign(written: np.dtype, attrs: Mapping[str, Any]) -> np.dtype
     return np.dtype(f"{kind}{written.itemsize}") if kind and written.kind in "iu" else written
 
 
-def _is_pressure(name: str, attrs: Mapping[str, Any]) -> bool:
-    """Argo declares a minimum of 0 dbar, yet passes surface levels slightly below it."""
-    return name.upper() in ("PRES", "PRES_ADJUSTED") or str(attrs.get("standard_name")).startswith(
-        "sea_water_pressure"
-    )
+def is_pressure(name: str, attrs: Mapping[Any, Any]) -> bool:
+    """Whether a variable is the pressure of the water."""
+    if standard_name := attrs.get("standard_name"):
+        return standard_name in ("sea_water_pressure", "sea_water_pressure_due_to_sea_water")
+    in_decibars = str(attrs.get("units", "dbar")).lower().startswith(("db", "decibar"))
+    return in_decibars and name.upper() in ("PRES", "PRES_ADJUSTED", "PRESSURE")
 
 
 def _numbers(attrs: Mapping[str, Any], key: str) -> list[float]:

@@ -1,0 +1,167 @@
+"""Argo profiles: the data centres' core, BGC and synthetic files, and ERDDAP's and argopy's."""
+
+import numpy as np
+import xarray as xr
+
+from oceanverify.io.flags import ARGO
+from oceanverify.io.formats.modes import choose, is_primary, only
+from oceanverify.io.options import Options
+from oceanverify.io.points import Variables, as_points, load, real_samples, take_samples
+from oceanverify.io.storage.source import Source
+
+QUANTITIES = {
+    "PRES": ("sea_water_pressure", "dbar"),
+    "TEMP": ("sea_water_temperature", "degree_Celsius"),
+    "PSAL": ("sea_water_practical_salinity", "psu"),
+}
+AXIS_FLAGS = ("POSITION_QC", "JULD_QC", "TIME_QC")
+MODES = ("R", "A", "D")
+
+
+def recognises(source: Source) -> bool:
+    names = {name.upper().removesuffix("_ADJUSTED") for name in source.fields}
+    return {"PLATFORM_NUMBER", "PRES"} <= names and bool(names & {"CYCLE_NUMBER", "DATA_MODE"})
+
+
+def read(source: Source, options: Options) -> xr.Dataset:
+    # ERDDAP writes the format's names in lower case. The result keeps the file's.
+    spelled = str.lower if "platform_number" in source.fields else str
+    file = {name.upper(): variable for name, variable in load(source).items()}
+    time = "JULD" if "JULD" in file else "TIME"
+    _check_layout(source.path, file, time)
+    pressure = file["PRES" if "PRES" in file else "PRES_ADJUSTED"]
+    parameters = _parameters(file, pressure.dims)
+    modes = {name: _mode_of(name, file) for name in parameters}
+
+    sizes = {str(dim): size for dim, size in pressure.sizes.items()}
+    stored = [file[n] for name in parameters for n in (name, f"{name}_ADJUSTED") if n in file]
+    keep = real_samples(stored, sizes) & is_primary(file).set_dims(sizes).values
+    highest = file["DATA_MODE"] if "DATA_MODE" in file else _highest(list(modes.values()))
+    if options.data_mode == "delayed":
+        keep &= (highest == "D").set_dims(sizes).values
+
+    variables = {name: file[name] for name in (time, "LATITUDE", "LONGITUDE")}
+    variables |= {name: _as_flag(file[name]) for name in AXIS_FLAGS if name in file}
+    for name, mode in modes.items():
+        variables |= _select(source.path, file, name, mode, options.data_mode)
+    variables = {spelled(name): variable for name, variable in variables.items()}
+    labels = _labels(file, highest)
+    if any(mode is not file.get("DATA_MODE") and mode.ndim for mode in modes.values()):
+        labels |= {spelled(f"{name}_DATA_MODE"): mode for name, mode in modes.items()}
+
+    taken = take_samples(variables | labels, dict(zip(sizes, np.nonzero(keep), strict=True)))
+    axes = {"time": time, "latitude": "LATITUDE", "longitude": "LONGITUDE", "depth": "PRES"}
+    axes = {kind: spelled(name) for kind, name in axes.items()}
+    points = as_points(source, taken, axes, int(keep.sum()), options.position)
+    return points.set_coords(list(labels)).assign_attrs(data_mode=options.data_mode)
+
+
+def _check_layout(path: str, file: Variables, time: str) -> None:
+    if absent := [name for name in (time, "LATITUDE", "LONGITUDE") if name not in file]:
+        raise ValueError(f"{path} holds Argo data without {absent}. Download those too.")
+    if "N_MEASUREMENT" in file[time].dims:
+        raise ValueError(f"{path} is an Argo trajectory file. Use the float's profile files.")
+
+
+def _parameters(file: Variables, dims: tuple) -> list[str]:
+    measured = (
+        name.removesuffix("_ADJUSTED")
+        for name, variable in file.items()
+        if variable.dims == dims and variable.dtype.kind == "f"
+    )
+    return [
+        name
+        for name in dict.fromkeys(measured)
+        if name in QUANTITIES
+        or (name not in ("TIME", "JULD") and file.keys() & {f"{name}_QC", f"{name}_ADJUSTED"})
+    ]
+
+
+def _mode_of(name: str, file: Variables) -> xr.Variable:
+    """R, A or D for each profile. Biogeochemical files have one for each parameter."""
+    if f"{name}_DATA_MODE" in file:
+        return file[f"{name}_DATA_MODE"]
+    if "PARAMETER_DATA_MODE" in file and "STATION_PARAMETERS" in file:
+        modes, listed = file["PARAMETER_DATA_MODE"], file["STATION_PARAMETERS"].values == name
+        own = modes.values[np.arange(len(listed)), listed.argmax(axis=1)]
+        return xr.Variable(modes.dims[0], np.where(listed.any(axis=1), own, ""))
+    return file.get("DATA_MODE", xr.Variable((), ""))
+
+
+def _highest(modes: list[xr.Variable]) -> xr.Variable:
+    highest = xr.Variable((), "")
+    for letter in MODES:
+        for mode in modes:
+            highest = mode.where(mode == letter, highest)
+    return highest
+
+
+def _select(path: str, file: Variables, name: str, mode: xr.Variable, wanted: str) -> Variables:
+    """The values and flags of one parameter in the wanted data mode."""
+    is_adjusted = (mode == "A") | (mode == "D")
+    _check_available(path, file, name, mode, bool(is_adjusted.any()), wanted)
+    use_adjusted = is_adjusted & (wanted != "raw")
+    selected = {}
+    for suffix in ("", "_QC"):
+        raw, adjusted = file.get(name + suffix), file.get(f"{name}_ADJUSTED{suffix}")
+        if raw is not None and adjusted is not None:
+            selected[name + suffix] = choose(raw, adjusted, use_adjusted)
+        elif adjusted is not None and wanted != "raw":
+            selected[name + suffix] = only(adjusted, use_adjusted)
+        elif raw is not None:
+            # The flag of a raw value says nothing of the adjusted one.
+            superseded = use_adjusted & (f"{name}_ADJUSTED" in file)
+            selected[name + suffix] = only(raw, ~superseded)
+    if (error := f"{name}_ADJUSTED_ERROR") in file and wanted != "raw":
+        selected[error] = only(file[error], use_adjusted)
+        selected[error].attrs.pop("standard_name", None)
+    if wanted == "delayed" and name != "PRES":
+        selected = {key: only(variable, mode == "D") for key, variable in selected.items()}
+
+    attrs = selected[name].attrs
+    attrs["data_mode"] = wanted
+    if name in QUANTITIES:
+        attrs["standard_name"], units = QUANTITIES[name]
+        attrs.setdefault("units", units)
+    if f"{name}_QC" in selected:
+        attrs["ancillary_variables"] = f"{name}_QC"
+        selected[f"{name}_QC"] = _as_flag(selected[f"{name}_QC"])
+    return selected
+
+
+def _check_available(
+    path: str, file: Variables, name: str, mode: xr.Variable, any_adjusted: bool, wanted: str
+) -> None:
+    has_adjusted = f"{name}_ADJUSTED" in file
+    # argopy's standard mode has already put the adjusted values under the plain names.
+    merged = not has_adjusted and "casted" in file["PLATFORM_NUMBER"].attrs
+    if wanted == "raw" and (name not in file or (merged and any_adjusted)):
+        lacking, remedy = f"the raw {name}", "Use data_mode='best', or the float's own files."
+    elif wanted != "raw" and any_adjusted and not (has_adjusted or merged):
+        lacking, remedy = f"{name}_ADJUSTED", "Download it too, or use data_mode='raw'."
+    elif not mode.ndim and (wanted == "delayed" or (has_adjusted and wanted == "best")):
+        lacking, remedy = "DATA_MODE", "Download it too, or use data_mode='raw'."
+    else:
+        return
+    raise ValueError(f"{path} lacks {lacking}, which data_mode={wanted!r} needs. {remedy}")
+
+
+def _as_flag(flag: xr.Variable) -> xr.Variable:
+    return xr.Variable(flag.dims, flag.values, flag.attrs | {"conventions": ARGO})
+
+
+def _labels(file: Variables, mode: xr.Variable) -> Variables:
+    """What identifies a level in two vintages of a file. Time and position may be revised."""
+    platform = file["PLATFORM_NUMBER"]
+    numbers = platform.values if platform.dtype.kind == "U" else platform.values.astype(int)
+    labels = {"platform": xr.Variable(platform.dims, numbers.astype(str)), "data_mode": mode}
+    if "CYCLE_NUMBER" in file:
+        labels["cycle"] = file["CYCLE_NUMBER"].fillna(-1).astype("i4")
+    if "DIRECTION" in file:
+        labels["direction"] = file["DIRECTION"]
+    labels = {name: xr.Variable(label.dims, label.values) for name, label in labels.items()}
+    if "PRES" in file:
+        labels["raw_pressure"] = xr.Variable(
+            file["PRES"].dims, file["PRES"].values, {"units": "dbar"}
+        )
+    return labels

@@ -1,0 +1,1 @@
+"""CSV, as ERDDAP, people and spreadsheets write it."""
