@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any, Literal
 
+import numpy as np
+
 from oceanverify.io.mosaic import Mosaic
 from oceanverify.io.storage.arrays import LazyArray
 
@@ -15,6 +17,7 @@ BLOCK_VALUES = 2**23
 
 def choose_blocks(dims: tuple[str, ...], array: LazyArray, chunks: Chunks) -> list[Any]:
     """Whole stored chunks of one file, merged up to a bounded size, unless the user chose."""
+    asked: Mapping[str, Any]
     asked = chunks if isinstance(chunks, Mapping) else dict.fromkeys(dims, chunks)
     chosen = {axis: asked[dim] for axis, dim in enumerate(dims) if asked.get(dim, "auto") != "auto"}
     longest = list(array.shape)
@@ -26,8 +29,7 @@ def choose_blocks(dims: tuple[str, ...], array: LazyArray, chunks: Chunks) -> li
 
     sizes = [max(1, min(pair)) for pair in zip(array.tile, longest, strict=True)]
     for axis, size in chosen.items():
-        whole = size is None or size == -1
-        sizes[axis] = array.shape[axis] if whole else max(size) if type(size) is tuple else size
+        sizes[axis] = array.shape[axis] if size in (None, -1) else int(np.max(size))
     for axis in reversed(range(len(dims))):
         if axis not in chosen:
             sizes[axis] = min(longest[axis], sizes[axis] * max(1, BLOCK_VALUES // prod(sizes)))

@@ -61,8 +61,8 @@ def take_samples(variables: Variables, indices: Mapping[str, np.ndarray]) -> Var
         if indexed:
             others = [dim for dim in variable.dims if dim not in indexed]
             values = variable.transpose(*others, *indexed).values
-            values = values[(..., *(indices[dim] for dim in indexed))]
-            variable = xr.Variable((*others, "obs"), values, variable.attrs)
+            key: tuple = (..., *(indices[dim] for dim in indexed))
+            variable = xr.Variable((*others, "obs"), values[key], variable.attrs)
         taken[name] = variable
     return taken
 

@@ -24,7 +24,8 @@ FEATURE_TYPES = ("point", "timeseries", "profile", "trajectory")
 def recognises(source: Source) -> bool:
     fields = source.fields
     dims = {kind: fields[name].dims for kind, name in source.axes().items()}
-    if any(is_mesh_table(name, field) for name, field in fields.items()):
+    are_moments = any(key.startswith("oceanverify_moments") for key in source.attrs)
+    if are_moments or any(is_mesh_table(name, field) for name, field in fields.items()):
         return False
     if "obs" in dims.get("time", ()) or any(_is_ragged(field.attrs) for field in fields.values()):
         return True

@@ -14,6 +14,8 @@ from oceanverify.io.storage.source import Source
 
 # These count the same records as TIME, or have length 1 for a fixed platform.
 POSITION_DIMS = ("LATITUDE", "LONGITUDE", "POSITION")
+# A profile has one mode for these, so one that is wholly rejected is still known to be adjusted.
+CORE = ("PRES", "TEMP", "PSAL")
 QUANTITIES = {"TEMP": "sea_water_temperature", "PSAL": "sea_water_practical_salinity"}
 # A variable may have one flag for all its values, as a number or in words.
 INDICATORS = {
@@ -49,8 +51,9 @@ def read(source: Source, options: Options) -> xr.Dataset:
         and not name.endswith(("_ADJUSTED", "_ERROR", "_QC"))
         and name not in POSITION_DIMS
     ]
+    adjusted = {name: _is_adjusted(variables, name) for name in measured}
     for name in measured:
-        _select(variables, name, options.data_mode, source.attrs)
+        _select(variables, name, adjusted[name], options.data_mode, source.attrs)
         _add_whole_variable_flag(variables, name)
         attrs = variables[name].attrs
         if name in QUANTITIES and attrs.get("standard_name") in (None, "sea_water_salinity"):
@@ -75,16 +78,28 @@ def _on_time(path: str, variable: xr.Variable, time: xr.Variable) -> xr.Variable
     return variable
 
 
-def _select(variables: Variables, name: str, wanted: str, file_attrs: dict) -> None:
+def _is_adjusted(variables: Variables, name: str) -> xr.Variable:
+    """Which profiles have been adjusted. Files say R over adjusted values, so look for traces."""
+    traces = []
+    for peer in CORE if name in CORE else (name,):
+        if (adjusted := f"{peer}_ADJUSTED") in variables:
+            traces.append(variables[adjusted].notnull())
+            traces.append(variables.get(f"{adjusted}_QC", xr.Variable((), 0)) == 4)
+            traces.append(_mode_of(variables, adjusted, {}) == "D")
+    found = xr.Variable((), False)
+    for trace in traces:
+        found = found | trace.any([dim for dim in trace.dims if dim != "TIME"])
+    return found
+
+
+def _select(
+    variables: Variables, name: str, is_adjusted: xr.Variable, wanted: str, file_attrs: dict
+) -> None:
     """Leave one set of values under the plain name, as for Argo."""
     mode = _mode_of(variables, name, file_attrs)
     adjusted = f"{name}_ADJUSTED"
     if adjusted in variables:
-        # The mode attribute may say R over adjusted values, so each profile speaks for itself.
-        held = variables[adjusted].notnull()
-        if f"{adjusted}_QC" in variables:
-            held = held | (variables[f"{adjusted}_QC"] == 4)
-        use_adjusted = held.any([dim for dim in held.dims if dim != "TIME"]) & (wanted != "raw")
+        use_adjusted = is_adjusted & (wanted != "raw")
         mode = _mode_of(variables, adjusted, file_attrs).where(use_adjusted, mode)
         variables.pop(f"{adjusted}_DM", None)
         for suffix in ("", "_QC"):

@@ -31,7 +31,8 @@ class LazyArray(ABC):
     def __getitem__(self, key: Any) -> np.ndarray:
         key = () if key is Ellipsis else np.index_exp[key]
         key += (slice(None),) * (self.ndim - len(key))
-        box, within = [], []
+        box = []
+        within: list[Any] = []
         for item, size in zip(key, self.shape, strict=True):
             picked = range(size)[item]
             if isinstance(picked, int):
@@ -43,7 +44,7 @@ class LazyArray(ABC):
                 within.append(slice(None, None, picked.step))
         shape = box_shape(tuple(box))
         values = self.read(tuple(box)) if all(shape) else np.empty(shape, self.dtype)
-        return values[(*within, ...)]
+        return np.asarray(values[tuple(within)])
 
 
 def box_shape(box: Box) -> tuple[int, ...]:

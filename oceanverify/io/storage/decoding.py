@@ -71,7 +71,8 @@ def _apply(field: Field, decoder: Any, attrs: dict[str, Any]) -> Field:
 
 def _string_dims(source: Source) -> set[str]:
     """The dimensions that only ever count the characters of a string."""
-    last, elsewhere = set(), set(source.fields)
+    last: set[str] = set()
+    elsewhere = set(source.fields)
     for field in source.fields.values():
         is_characters = field.array.dtype == "S1"
         last.update(field.dims[-1:] if is_characters else ())

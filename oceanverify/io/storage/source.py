@@ -85,8 +85,8 @@ class Source:
     def to_dataset(self, variables: Mapping[str, xr.Variable]) -> xr.Dataset:
         """The variables under this file's attributes, with its coordinates as coordinates."""
         dataset = xr.Dataset(variables, attrs=self.attrs)
-        for holder in (dataset, *dataset.variables.values()):
-            holder.attrs.pop("coordinates", None)  # xarray writes its own
+        for attrs in (dataset.attrs, *(held.attrs for held in dataset.variables.values())):
+            attrs.pop("coordinates", None)  # xarray writes its own
         return dataset.set_coords(self.auxiliaries() & set(variables))
 
 

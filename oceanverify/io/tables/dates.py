@@ -16,7 +16,7 @@ def read_dates(column: Column) -> pd.Series:
     if not re.fullmatch(r"|utc|gmt|z|iso.*|.*yy.*|hh.*", column.units.lower()):
         raise ValueError(
             f"{column.path}: {column.name!r} is in {column.units!r}. Give times in UTC or with an"
-            " offset (2024-02-01T13:00+10:00), or as numbers in 'days since 1950-01-01' or the like."
+            " offset (2024-02-01T13:00+10:00), or as numbers such as 'days since 1950-01-01'."
         )
     cells = column.cells
     column.refuse(

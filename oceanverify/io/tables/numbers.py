@@ -42,7 +42,7 @@ def read_numbers(column: Column, decimal_comma: bool, hemispheres: str = "") -> 
 def _read_spelled(column: Column, decimal: str, grouping: str, hemispheres: str) -> pd.Series:
     cells = column.cells.str.replace("−", "-")
     if hemispheres:
-        plus, minus = hemispheres
+        plus, minus = hemispheres[0], hemispheres[1]
         cells = cells.str.replace(rf"^([\d.,]+)\s*°?\s*{minus}$", r"-\1", regex=True)
         cells = cells.str.replace(rf"\s*°?\s*{plus}?$", "", regex=True)
     # A mark groups thousands only where the decimal mark shows that it is not one itself.

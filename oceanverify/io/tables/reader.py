@@ -45,7 +45,8 @@ def read_table(path: str) -> Source:
             values = numbers.reindex(column.lines).to_numpy(float)
         else:
             values = np.array(column.cells.reindex(column.lines, fill_value="").tolist(), str)
-        attrs = {"standard_name": standard_name, "units": units}
+        axis = "Z" if standard_name == "altitude" else ""
+        attrs = {"standard_name": standard_name, "units": units, "axis": axis}
         fields[column.name] = Field(("obs",), values, {k: v for k, v in attrs.items() if v})
     return Source(path, fields, {})
 

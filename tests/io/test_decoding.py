@@ -1,0 +1,106 @@
+import cftime
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from oceanverify.io import open_dataset
+
+NAN = np.nan
+
+
+@pytest.fixture
+def decoded(tmp_path, write_raw):
+    def read(values, attrs, name="v"):
+        return open_dataset(write_raw(tmp_path / "a.nc", {name: ("y x", [values], attrs)}))[name][0]
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("values", "attrs", "expected"),
+    [
+        (np.float32([1, 9.96921e36]), {}, [1, NAN]),
+        (np.float32([1, 1e20]), {"missing_value": 1e20}, [1, NAN]),
+        (np.float32([1, 2, 3]), {"missing_value": np.float32([1, 3])}, [NAN, 2, NAN]),
+        (np.float32([-1, 0.1, 41]), {"valid_min": "0", "valid_max": "0.1"}, [NAN, 0.1, NAN]),
+        (np.float32([1, 2]), {"valid_min": 0.0, "valid_max": 0.0}, [1, 2]),
+        (np.int16([1, -32767]), {"units": "cm"}, [1, NAN]),
+        (np.int8([1, -127]), {"units": "cm"}, [1, -127]),
+        (np.int16([0, 5]), {"missing_value": 1e37, "scale_factor": 2.0}, [0, 10]),
+        (
+            np.int16([-301, 100, 4501]),
+            {"valid_range": np.int16([-300, 4500]), "scale_factor": 0.01, "add_offset": 273.0},
+            [NAN, 274, NAN],
+        ),
+        (
+            np.int16([-100, 3000, 5000]),
+            {"valid_range": [-2.0, 40.0], "scale_factor": 0.01},
+            [-1, 30, NAN],
+        ),
+        (
+            np.int8([1, -56, -3, -1]),
+            {"_Unsigned": "true", "_FillValue": -1, "valid_max": np.int8(-6)},
+            [1, 200, NAN, NAN],
+        ),
+    ],
+)
+def test_missing_and_packed_values(decoded, values, attrs, expected):
+    found = decoded(values, attrs)
+    assert_allclose(found, expected, rtol=1e-6)
+    assert set(found.attrs) <= {"units"}
+
+
+def test_fine_packing_on_a_large_offset_keeps_its_steps(decoded):
+    found = decoded(np.int16([0, 1]), {"scale_factor": 1e-6, "add_offset": 300.0})
+    assert_allclose(np.diff(found), 1e-6, rtol=1e-6)
+
+
+def test_flags_stay_integers_and_ignore_their_range(decoded):
+    found = decoded(np.int8([-128, 5, 9]), {"_FillValue": -128, "valid_max": 5}, "quality_level")
+    assert found.dtype == "i1"
+    assert_array_equal(found, [-128, 5, 9])
+
+
+def test_pressure_keeps_levels_just_above_the_surface(decoded):
+    assert_array_equal(decoded(np.float32([-1, 5]), {"valid_min": 0.0}, "PRES"), [-1, 5])
+
+
+@pytest.mark.parametrize(
+    ("value", "units", "expected"),
+    [
+        (25567.333333333, "Days since 1950-01-01 00:00:00 utc", "2020-01-01T08"),
+        (1, "hour since 2020-01-01 12", "2020-01-01T13"),
+        (0, "hrs since 2020-01-01T00:00:00+10:00", "2019-12-31T14"),
+        (17698224, "hours since 0001-01-01 00:00:00", "2020-01-01"),
+        (1577836800000000001, "nanoseconds since 1970-01-01", "2020-01-01T00:00:00.000000001"),
+        (372.5, "months since 1955-01-01 00:00:00", "1986-01-16T12"),
+        (14, "months since 2019-01-15", "2020-03-15"),
+        (2, "years since 2018-01-01", "2020-01-01"),
+    ],
+)
+def test_times(tmp_path, write_raw, value, units, expected):
+    variables = {"time": ("time", [value], {"units": units}), "v": ("time x", [[1.0] * 3], {})}
+    found = open_dataset(write_raw(tmp_path / "a.nc", variables))["time"].values
+    assert found.dtype == "M8[ns]"
+    assert found == np.datetime64(expected)
+
+
+def test_climatology_in_the_year_zero(decoded):
+    found = decoded([366.0, 1096.0], {"units": "hour since 0000-01-01 00:00:00"})
+    assert [date.month for date in found.values] == [1, 2]
+
+
+def test_months_of_a_360_day_calendar(decoded):
+    found = decoded([1.5, 2], {"units": "months since 2000-01-01", "calendar": "360_day"})
+    assert found.values[0] == cftime.Datetime360Day(2000, 2, 16)
+
+
+def test_unusable_time_units_name_the_file(decoded):
+    with pytest.raises(ValueError, match=r"a\.nc.*days since launch"):
+        decoded([0.0, 1], {"units": "days since launch"}, "time")
+
+
+def test_leads_are_durations_and_wave_periods_are_not(decoded):
+    lead = decoded([12.0, 36], {"units": "Hours"}, "leadtime")
+    assert_array_equal(lead, np.array([12, 36], "m8[h]"))
+    assert decoded([8.0, 9], {"units": "seconds"}, "period").dtype == float
