@@ -16,16 +16,11 @@ def open_grids(sources: list[Source], chunks: Chunks) -> xr.Dataset:
     sources = [_with_time_axis(source) for source in sources]
     source = join(sources) if len(sources) > 1 else sources[0]
     check_chunks(chunks, {dim for field in source.fields.values() for dim in field.dims})
-    bounds = source.bounds()
     blocks: dict[tuple[str, ...], list] = {}
     variables = {}
     for name, field in source.fields.items():
         array = field.array
-        if (
-            chunks is None
-            or not isinstance(array, LazyArray)
-            or _is_needed_to_pair(source, name, name in bounds)
-        ):
+        if chunks is None or not isinstance(array, LazyArray) or _is_needed_now(source, name):
             variables[name] = field.load()
             continue
         if field.dims not in blocks:
@@ -35,18 +30,19 @@ def open_grids(sources: list[Source], chunks: Chunks) -> xr.Dataset:
     return source.to_dataset(variables)
 
 
-def _is_needed_to_pair(source: Source, name: str, is_bounds: bool) -> bool:
+def _is_needed_now(source: Source, name: str) -> bool:
     """Pairing computes nothing, so the axes that it searches must be in memory."""
     field = source.fields[name]
-    if field.array.ndim > 2 or not field.size:
-        return not field.size
-    is_time = field.array.dtype.kind in "MO" and name in source.axes().values()
+    if field.array.ndim > 2:
+        return not field.size  # Dask cannot divide an empty array by file
+    is_time = field.array.dtype.kind in "MO" and name in source.axes.values()
+    is_bounds = name in source.bounds
     return is_bounds or is_time or source.is_position(name) or is_mesh_table(name, field)
 
 
 def _with_time_axis(source: Source) -> Source:
     """Label the dimension of the steps with their dates, where the file has a counter or none."""
-    fields, axes = dict(source.fields), source.axes()
+    fields, axes = dict(source.fields), source.axes
     name = axes.get("time")
     if name is None or fields[name].array.dtype.kind not in "MO" or len(fields[name].dims) != 1:
         return source

@@ -57,10 +57,10 @@ def join(sources: list[Source]) -> Source:
 
 
 def _replaced_by_layout(steps: Steps, layout: Layout) -> set[str | None]:
-    names = {steps.label, *layout.coords}
+    names: set[str | None] = {steps.label, *layout.coords}
     if len(layout.dims) == 2:
         return {*names, steps.dim, *steps.axes.values()}
-    return set(names)
+    return names
 
 
 def _check_sizes(parts: dict[str, list[_Part]]) -> None:
@@ -100,7 +100,7 @@ def _defines_grid(name: str, part: _Part) -> bool:
         part.field.dims == (name,)
         or part.source.is_position(name)
         or is_mesh_table(name, part.field)
-        or (not part.field.dims and name == part.source.axes().get("depth"))
+        or (not part.field.dims and name == part.source.axes.get("depth"))
     )
 
 
@@ -109,7 +109,7 @@ def _is_data_of_one_step(name: str, part: _Part) -> bool:
     source, steps, field = part.source, part.steps, part.field
     if steps is None or steps.times.size != 1:
         return False
-    bounds = source.bounds()
+    bounds = source.bounds
     fields = [other for key, other in source.fields.items() if key not in bounds]
     if any(steps.dim in other.dims and other.array.ndim > 1 for other in fields):
         return False
@@ -138,7 +138,7 @@ def _first_that_differs(name: str, parts: list[_Part]) -> _Part | None:
         values = first.field.values
         return next((p for p in parts[1:] if not same_values(values, p.field.values)), None)
     # Reading every static field of every file would cost as much as the verification.
-    thorough = isinstance(first.field.array, np.ndarray) or _defines_grid(name, first)
+    thorough = isinstance(first.field.array, np.ndarray) or name in first.source.axes.values()
     values = sample(first.field)
     others = parts[1:] if thorough else parts[-1:]
     return next((part for part in others if not same_values(values, sample(part.field))), None)
@@ -185,7 +185,7 @@ def _repeated(name: str, step: str, first: str, second: str) -> ValueError:
 
 def _complete_bounds(fields: dict[str, Field], steps: Steps) -> None:
     """Give the steps that a short run lacks the cells that they would have had."""
-    for name, parent in steps.source.bounds().items():
+    for name, parent in steps.source.bounds.items():
         if parent == steps.label and fields[name].dims[:2] == ("init", "lead"):
             time, bounds = fields["time"], fields[name].values
             absent = np.asarray(pd.isna(bounds)).any(axis=-1)

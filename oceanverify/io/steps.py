@@ -49,10 +49,10 @@ def find_steps(source: Source) -> Steps | None:
     fields = source.fields
     init, lead, time = (fields.get(axes.get(kind, "")) for kind in ("init", "lead", "time"))
     if init and len(init.dims) == 1 and not (time and time.dims == init.dims):
+        if init.size == 1 and (time or lead):
+            return find_steps(_without_dim(source, init.dims[0]))
         if lead and lead.dims not in ((), init.dims):  # already a table of runs
             return Steps(source, init.dims[0], {"init": axes["init"]}, axes["init"], init.values)
-        if init.size == 1 and time:
-            return find_steps(_without_dim(source, init.dims[0]))
     if time:
         label, dims, times = axes["time"], time.dims, time.values
     elif init and lead:
@@ -129,7 +129,7 @@ def _usable_axes(source: Source) -> dict[str, str]:
     kinds = {"time": "MO", "init": "MO", "lead": "m"}
     return {
         kind: name
-        for kind, name in source.axes().items()
+        for kind, name in source.axes.items()
         if source.fields[name].array.dtype.kind in kinds.get(kind, "")
     }
 

@@ -104,6 +104,11 @@ def test_a_station_can_be_given_its_position(opened):
     ]
 
 
+def test_a_series_of_means_keeps_its_bounds(opened):
+    found = opened(SERIES | {"time_bnds": ("time nv", [[0.0, 1], [1, 2]], {})})
+    assert_array_equal(found.coords["time_end"].dt.day, [2, 3])
+
+
 def test_pressure_needs_a_latitude(opened):
     series = SERIES | {"PRES": ("time", [100.0, 200.0], {"units": "dbar"})}
     assert_allclose(opened(series, position=(30, 0))["depth"], -gsw.z_from_p([100, 200], 30))

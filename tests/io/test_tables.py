@@ -85,6 +85,7 @@ def test_a_declared_order_settles_the_day_and_month(table):
         (HEADER + "2024-01-01,120,30,1\n", "swapped"),
         ("time (AEST),sst\n2024-01-01,1\n", "'AEST'"),
         ("time,sst,sst\n2024-01-01,1,2\n", "more than one column 'sst'"),
+        (HEADER + ROWS + "Total,-21,40,13.25\n", "line 4: 'Total'"),
         (ROWS, "no row of column names"),
     ],
 )

@@ -8,6 +8,7 @@ import xarray as xr
 
 from oceanverify.io.options import Options
 from oceanverify.io.points import (
+    AXES,
     Variables,
     as_points,
     find_point_axes,
@@ -16,14 +17,13 @@ from oceanverify.io.points import (
     take_samples,
 )
 from oceanverify.io.storage.source import Source, is_mesh_table, missing_value
-from oceanverify.qc import is_flag
 
 FEATURE_TYPES = ("point", "timeseries", "profile", "trajectory")
 
 
 def recognises(source: Source) -> bool:
     fields = source.fields
-    dims = {kind: fields[name].dims for kind, name in source.axes().items()}
+    dims = {kind: fields[name].dims for kind, name in source.axes.items()}
     are_moments = any(key.startswith("oceanverify_moments") for key in source.attrs)
     if are_moments or any(is_mesh_table(name, field) for name, field in fields.items()):
         return False
@@ -32,9 +32,9 @@ def recognises(source: Source) -> bool:
     if dims.get("lead") or (dims.get("init") and dims["init"] != dims.get("time")):
         return False
     if "latitude" not in dims or "longitude" not in dims:
-        arrays = {field.dims for name, field in fields.items() if name not in source.bounds()}
+        arrays = {field.dims for name, field in fields.items() if name not in source.bounds}
         return len(dims.get("time", ())) == 1 and arrays - {()} == {dims["time"]}
-    if all(fields[source.axes()[kind]].size == 1 for kind in ("latitude", "longitude")):
+    if all(fields[source.axes[kind]].size == 1 for kind in ("latitude", "longitude")):
         return "time" in dims
     declared = str(source.attrs.get("featureType")).lower().startswith(FEATURE_TYPES)
     along_track = len(dims["latitude"]) == 1 and dims.get("time") == dims["latitude"]
@@ -53,24 +53,10 @@ def flatten(
     source: Source, variables: Variables, options: Options, keep: xr.Variable | None = None
 ) -> xr.Dataset:
     """Put every sample, or those in `keep`, on `obs`."""
-    bounds = {name: parent for name, parent in source.bounds().items() if name in variables}
-    variables = {name: variable for name, variable in variables.items() if name not in bounds}
+    variables = {name: found for name, found in variables.items() if name not in source.bounds}
+    variables = _with_bin_depths(variables)
     axes = find_point_axes(variables)
-    if "HEIGHT_ABOVE_SENSOR" in variables and "DEPTH" in variables:  # IMOS current profilers
-        depth = variables["DEPTH"] - variables.pop("HEIGHT_ABOVE_SENSOR")
-        variables["DEPTH"], axes["depth"] = (
-            xr.Variable(depth.dims, depth, variables["DEPTH"].attrs),
-            "DEPTH",
-        )
-    for name, parent in bounds.items():
-        if parent == axes.get("time") and source.fields[name].array.shape[-1] == 2:
-            for side, edges in zip(
-                ("start", "end"), np.moveaxis(source.fields[name].values, -1, 0), strict=True
-            ):
-                variables[f"time_{side}"] = xr.Variable(
-                    variables[parent].dims, edges, {"bounds_of": "time"}
-                )
-
+    variables |= _time_bounds(source, variables, axes.get("time"))
     if any(_is_ragged(variable.attrs) for variable in variables.values()):
         variables, indices = _ragged_indices(source.path, variables, axes)
     else:
@@ -80,6 +66,26 @@ def flatten(
     _blank_repeats(variables, taken, indices, axes)
     count = len(next(iter(indices.values()))) if indices else 1
     return as_points(source, taken, axes, count, options.position)
+
+
+def _with_bin_depths(variables: Variables) -> Variables:
+    """IMOS gives a current profiler's own depth, and the heights of its bins above that."""
+    if not {"HEIGHT_ABOVE_SENSOR", "DEPTH"} <= variables.keys():
+        return variables
+    depth = variables["DEPTH"] - variables.pop("HEIGHT_ABOVE_SENSOR")
+    attrs = variables["DEPTH"].attrs | AXES["depth"]
+    return variables | {"DEPTH": xr.Variable(depth.dims, depth.values, attrs)}
+
+
+def _time_bounds(source: Source, variables: Variables, time: str | None) -> Variables:
+    for name, parent in source.bounds.items():
+        if parent == time and source.fields[name].array.shape[-1:] == (2,):
+            edges, dims = source.fields[name].values, variables[parent].dims
+            return {
+                "time_start": xr.Variable(dims, edges[..., 0], {"bounds_of": "time"}),
+                "time_end": xr.Variable(dims, edges[..., 1], {"bounds_of": "time"}),
+            }
+    return {}
 
 
 def _is_ragged(attrs: dict) -> bool:
@@ -189,7 +195,7 @@ def _blank_repeats(
     for name, variable in taken.items():
         own = [dim for dim in indices if dim in variables[name].dims]
         timed = "time" in axes and set(variables[axes["time"]].dims) <= set(own)
-        measured = variable.dtype.kind == "f" and not is_flag(name, variable.attrs)
+        measured = variable.dtype.kind == "f" and "units" in variable.attrs
         if measured and timed and 0 < len(own) < len(indices) and name not in axes.values():
             shape = [variables[name].sizes[dim] for dim in own]
             instances = np.ravel_multi_index([indices[dim] for dim in own], shape)

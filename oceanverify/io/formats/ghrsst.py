@@ -15,7 +15,7 @@ SST = "sea_surface_temperature"
 def recognises(source: Source) -> bool:
     """Swaths only: L3 and L4 are grids, even on a projection."""
     level = str(source.attrs.get("processing_level", "")).upper()
-    latitude = source.fields.get(source.axes().get("latitude", ""))
+    latitude = source.fields.get(source.axes.get("latitude", ""))
     if "sst_dtime" not in source.fields or latitude is None:
         return False
     return latitude.array.ndim == 2 and not level.startswith(("L3", "L4"))
@@ -23,7 +23,7 @@ def recognises(source: Source) -> bool:
 
 def read(source: Source, options: Options) -> xr.Dataset:
     variables = load(source)
-    time = source.axes()["time"]
+    time = source.axes["time"]
     variables[time] = _pixel_time(variables[time], variables.pop("sst_dtime"))
     return cf_points.flatten(source, variables, options)
 

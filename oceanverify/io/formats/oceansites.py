@@ -121,7 +121,7 @@ def _mode_of(variables: Variables, name: str, file_attrs: dict) -> xr.Variable:
 
 def _add_whole_variable_flag(variables: Variables, name: str) -> None:
     variable = variables[name]
-    code = INDICATORS.get(str(variable.attrs.get("QC_indicator")).strip().lower())
+    code = INDICATORS.get(str(variable.attrs.get("QC_indicator")).strip().lower().replace("_", " "))
     if code is not None and f"{name}_QC" not in variables:
         codes = np.full(variable.shape, code, "i1")
         variables[f"{name}_QC"] = xr.Variable(variable.dims, codes, {"conventions": OCEANSITES})

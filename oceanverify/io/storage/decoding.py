@@ -17,7 +17,7 @@ TIME_ENCODING = ("units", "calendar", "dtype")
 
 def decode(source: Source) -> Source:
     """Physical values, dates and text in place of what is stored."""
-    parents = source.bounds()
+    parents = source.bounds
     string_dims = _string_dims(source)
     fields = {}
     for name, field in source.fields.items():

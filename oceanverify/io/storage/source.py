@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -46,7 +47,7 @@ class Field:
         return xr.Variable(self.dims, self.values, self.attrs)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Source:
     """One file or store."""
 
@@ -54,6 +55,7 @@ class Source:
     fields: dict[str, Field]
     attrs: dict[str, Any]
 
+    @cached_property
     def bounds(self) -> dict[str, str]:
         """The name of each bounds variable, with the coordinate that it belongs to."""
         return {
@@ -68,10 +70,10 @@ class Source:
             if candidate in self.fields
         }
 
+    @cached_property
     def axes(self) -> dict[str, str]:
         """The name of the time, latitude, longitude, depth, init and lead, where present."""
-        bounds = self.bounds()
-        return find_axes({n: f.outline() for n, f in self.fields.items() if n not in bounds})
+        return find_axes({n: f.outline() for n, f in self.fields.items() if n not in self.bounds})
 
     def is_position(self, name: str) -> bool:
         return axis_kind(name, self.fields[name].outline())[0] in ("latitude", "longitude")

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 
 import pandas as pd
@@ -11,6 +12,7 @@ from oceanverify.io.tables.column import MISSING, Column
 
 DELIMITERS = ",;\t|"
 HEAD_LINES = 200
+SUMMARIES = ("total", "sum", "mean", "average")
 _UNITS_IN_NAME = re.compile(r"(.+?)\s*[(\[](.*)[)\]]")
 _STARTS_WITH_NUMBER = re.compile(r"[-+−]?[.,]?\d")
 
@@ -31,6 +33,10 @@ def read_columns(path: str) -> list[Column]:
         body = [row for row in body if row[1] != body[0][1]]
     named = [number for number, name in enumerate(header) if name]
     for line, cells in body:
+        if cells[0].lower().rstrip(":") in SUMMARIES:
+            raise ValueError(
+                f"{path}, line {line}: {cells[0]!r} is no observation. Remove the line."
+            )
         if len(cells) <= named[-1] or any(cells[named[-1] + 1 :]):
             raise ValueError(
                 f"{path}, line {line}: {delimiter.join(cells)!r} has {len(cells)} cells, but the"
@@ -40,8 +46,10 @@ def read_columns(path: str) -> list[Column]:
     index = pd.Index([line for line, _ in body], dtype=int)
     columns = []
     for number in named:
-        match = _UNITS_IN_NAME.fullmatch(header[number])
+        # Full-width brackets and the like become their plain forms.
+        match = _UNITS_IN_NAME.fullmatch(unicodedata.normalize("NFKC", header[number]))
         name, unit = match.groups() if match else (header[number], units[number].strip("()[]"))
+        unit = "" if unit == "-" else unit
         cells = pd.Series([row[number] for _, row in body], index, dtype=str)
         columns.append(Column(path, name, unit, index, cells[~cells.str.lower().isin(MISSING)]))
     if repeated := [name for name, n in Counter(c.name for c in columns).items() if n > 1]:
