@@ -86,6 +86,8 @@ def test_a_declared_order_settles_the_day_and_month(table):
         ("time (AEST),sst\n2024-01-01,1\n", "'AEST'"),
         ("time,sst,sst\n2024-01-01,1,2\n", "more than one column 'sst'"),
         (HEADER + ROWS + "Total,-21,40,13.25\n", "line 4: 'Total'"),
+        (HEADER + "2024.5,0,0,1\n", "plain number"),
+        (HEADER + "1704067200,0,0,1\n", "plain number"),
         (ROWS, "no row of column names"),
     ],
 )

@@ -41,7 +41,7 @@ class Packing:
     def __call__(self, stored: np.ndarray) -> np.ndarray:
         stored = stored.astype(stored.dtype.newbyteorder("="), order="C", copy=False)
         stored = stored.view(self.stored)
-        if self.dtype.kind != "f":
+        if self.dtype.kind != "f" or self == Packing(self.dtype, self.dtype):
             return stored.astype(self.dtype, copy=False)
         from oceanverify.io.storage.kernels import unpack
 
@@ -82,7 +82,7 @@ def plan_packing(
             return Packing(stored, stored), kept
 
     if not _as_stored(_numbers(attrs, "_FillValue"), written, stored) and stored == written:
-        fills += _as_stored([DEFAULT_FILLS.get(stored.str[1:], np.inf)], written, stored)
+        fills += _as_stored([DEFAULT_FILLS.get(stored.str[1:], np.nan)], written, stored)
     low, high = -np.inf, np.inf
     # Argo declares a minimum of 0 dbar, yet passes surface levels slightly below it.
     if not (coded or is_axis or is_pressure(name, attrs)):
@@ -126,7 +126,7 @@ def _as_stored(numbers: list[float], written: np.dtype, stored: np.dtype) -> tup
     """Those of the numbers that the variable can hold, as it would hold them."""
     if stored.kind == "f":
         largest = float(np.finfo(stored).max)
-        return tuple(float(stored.type(n)) for n in numbers if abs(n) <= largest)
+        return tuple(float(stored.type(n)) for n in numbers if not abs(n) > largest)
     low = min(np.iinfo(written).min, np.iinfo(stored).min)
     high = max(np.iinfo(written).max, np.iinfo(stored).max)
     whole = [int(n) for n in numbers if low <= n <= high and n == int(n)]

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-MISSING = ("", "nan", "nat", "na", "n/a", "#n/a", "null", "none", "-", "--", "mm")
+MISSING = {
+    spelled
+    for word in ("", "NaN", "NaT", "NA", "N/A", "#N/A", "Null", "None", "-", "--", "MM")
+    for spelled in (word, word.lower(), word.upper(), word.capitalize())
+}
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from dataclasses import replace
 
 import pandas as pd
 
@@ -18,24 +19,26 @@ def read_dates(column: Column) -> pd.Series:
             f"{column.path}: {column.name!r} is in {column.units!r}. Give times in UTC or with an"
             " offset (2024-02-01T13:00+10:00), or as numbers such as 'days since 1950-01-01'."
         )
-    cells = column.cells
-    column.refuse(
-        cells.str.fullmatch(r"[-+]?[\d.,]+")
-        & ~cells.str.fullmatch(r"(?:1[89]|20)\d{6}(?:\d{4}|\d{6})?|(?:\d+\.){2}\d+"),
-        f"is a plain number. {_FIX} Or name its units, as in 'time (days since 1899-12-30)'.",
-    )
-    column.refuse(~cells.str.contains(r"\d{4}"), f"has no four-digit year. {_FIX}")
-    dates = _parse(cells, "ISO8601")
-    if (other := dates.isna()).any():
-        spelled = _year_first(column, cells[other]).str.replace(r"\s*(UTC|GMT)$", "", regex=True)
-        # A lenient parser would swap the day and month of 2024-13-01, or fill in either.
-        named = spelled.str.contains(r"\d.*[A-Za-z]{3}.*\d{4}|[A-Za-z]{3}.*\d.*\d{4}")
-        twelve_hour = spelled.str.contains(r"^\d{4}-(?:0?\d|1[0-2])-.*[AaPp][Mm]$")
-        dates[other] = _parse(spelled, "ISO8601").fillna(
-            _parse(spelled[named | twelve_hour], "mixed")
-        )
+    dates = _parse(column.cells, "ISO8601")
+    # ISO 8601 also takes a bare year, which here is more likely to be a count.
+    doubtful = dates.isna() | (column.cells.str.len() < len("20240201"))
+    if doubtful.any():
+        dates[doubtful] = _read_spelled(replace(column, cells=column.cells[doubtful]))
     column.refuse(dates.isna(), f"is not a date. {_FIX}")
     return dates
+
+
+def _read_spelled(column: Column) -> pd.Series:
+    column.refuse(
+        column.cells.str.fullmatch(r"[-+]?\d+(?:[.,]\d*)?"),
+        f"is a plain number. {_FIX} Or name its units, as in 'time (days since 1899-12-30)'.",
+    )
+    column.refuse(~column.cells.str.contains(r"\d{4}"), f"has no four-digit year. {_FIX}")
+    cells = _year_first(column).str.replace(r"\s*(UTC|GMT)$", "", regex=True)
+    # A lenient parser would swap the day and month of 2024-13-01, or fill in either.
+    named = cells.str.contains(r"\d.*[A-Za-z]{3}.*\d{4}|[A-Za-z]{3}.*\d.*\d{4}")
+    twelve_hour = cells.str.contains(r"^\d{4}-(?:0?\d|1[0-2])-.*[AaPp][Mm]$")
+    return _parse(cells, "ISO8601").fillna(_parse(cells[named | twelve_hour], "mixed"))
 
 
 def _parse(cells: pd.Series, layout: str) -> pd.Series:
@@ -46,7 +49,8 @@ def _parse(cells: pd.Series, layout: str) -> pd.Series:
     return dates.where(dates.dt.year.between(1678, 2261)).astype("M8[ns]")
 
 
-def _year_first(column: Column, cells: pd.Series) -> pd.Series:
+def _year_first(column: Column) -> pd.Series:
+    cells = column.cells
     parts = cells.str.extract(_NUMERIC_DATE).dropna()
     if parts.empty:
         return cells

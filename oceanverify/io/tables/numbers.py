@@ -21,7 +21,7 @@ def is_numeric(column: Column) -> bool:
 def uses_decimal_comma(columns: list[Column]) -> bool:
     """Whether some number in the file can be read in no other way."""
     for column in columns:
-        cells = column.cells[column.cells.str.contains(",", regex=False)]
+        cells = column.cells[["," in cell for cell in column.cells.tolist()]]
         if (cells.str.fullmatch(_COMMA_DECIMAL) & ~cells.str.fullmatch(_COMMA_THOUSANDS)).any():
             return True
     return False

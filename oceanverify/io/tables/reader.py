@@ -79,7 +79,7 @@ def _with_one_time(columns: list[Column]) -> list[Column]:
     """Join a date to its time of day, or a year to its month, day, hour and so on."""
     named = {_plain(column.name): column for column in columns}
     times = [column for column in columns if _standard_name(column) == "time"]
-    clocks = [c for c in times if len(c.cells) and c.cells.str.fullmatch(CLOCK).all()]
+    clocks = [c for c in times if c.cells.iloc[:1].str.fullmatch(CLOCK).any()]
     dates = [c for c in columns if c in times and c not in clocks]
     if clocks and dates:
         parts = [dates[0], clocks[0]]
