@@ -10,6 +10,9 @@ from typing import Any
 import llvmlite.binding
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.extending import intrinsic
+from numpy.lib.stride_tricks import as_strided
 
 # Enough freedom to vectorise sums, and none to assume that NaN and infinity are absent.
 _SUMMING = {"reassoc", "contract", "nsz"}
@@ -30,7 +33,26 @@ def summing_step(function: Callable[..., Any]) -> Any:
 def _piece(function: Callable[..., Any], fastmath: Any) -> Any:
     # Without reference counts a slice costs nothing; without wrappers compiling is quicker.
     lean: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(fastmath=fastmath, **lean, **_OPTIONS)(function)
+    return numba.njit(fastmath=fastmath, forceinline=True, **lean, **_OPTIONS)(function)
+
+
+def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Hint that `array[index]` will be read soon. An index past the end is harmless."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
+        address = builder.bitcast(builder.gep(data, [arguments[1]]), byte)
+        read, keep_close, is_data = word(0), word(3), word(1)
+        hint = builder.module.declare_intrinsic("llvm.prefetch", [byte], shape)
+        builder.call(hint, [address, read, keep_close, is_data])
+        return context.get_dummy_value()
+
+    return numba.types.void(array, index), generate
+
+
+prefetch: Any = intrinsic(_prefetch)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -65,3 +87,22 @@ def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
         return numba.njit(signature, cache=True, **_OPTIONS)(copy)
     except (RuntimeError, OSError):  # nowhere to write, or no space
         return numba.njit(signature, **_OPTIONS)(copy)
+
+
+def flat_memory(array: np.ndarray) -> tuple[np.ndarray, int, tuple[int, ...]]:
+    """The memory that an array spans, where it starts in there, and its steps, in elements."""
+    if not array.flags.aligned:
+        array = array.copy()
+    size = array.itemsize
+    steps = tuple(
+        s // size if n > 1 else 0 for s, n in zip(array.strides, array.shape, strict=True)
+    )
+    if array.flags.c_contiguous:
+        flat, start = array.reshape(-1), 0
+    else:
+        reach = [(n - 1) * step for n, step in zip(array.shape, steps, strict=True)]
+        start = -sum(r for r in reach if r < 0)
+        lowest = array[tuple(slice(None, None, -1 if step < 0 else 1) for step in steps)]
+        flat = as_strided(lowest, (sum(map(abs, reach)) + 1,), (size,))
+    flat.flags.writeable = False  # on our own view: one compiled version, and no stray write
+    return flat, start, steps

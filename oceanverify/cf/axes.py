@@ -31,7 +31,9 @@ _UNITS = {"latitude": r"degrees?_?(north|n)", "longitude": r"degrees?_?(east|e)"
 
 def is_datetime(variable: xr.Variable | xr.DataArray) -> bool:
     """Whether the values are dates, in NumPy's calendar or in one of cftime's."""
-    if variable.dtype.kind == "O" and variable.size and variable.chunks is None:
+    if variable.dtype.kind == "O" and variable.size:
+        if variable.chunks is not None:
+            return "calendar" in variable.encoding
         return hasattr(variable.values.flat[0], "calendar")
     return variable.dtype.kind == "M"
 

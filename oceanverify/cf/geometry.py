@@ -50,9 +50,9 @@ def _mask_meanings(attrs: Mapping[Any, Any]) -> list[str]:
     return str(attrs.get("flag_meanings", options)).lower().split()
 
 
-def is_sea(mask: xr.Variable) -> xr.Variable:
+def is_sea(mask: np.ndarray, attrs: Mapping[Any, Any]) -> np.ndarray:
     """True where a land mask shows water. Packed masks are only near their nominal values."""
-    attrs, meanings = mask.attrs, _mask_meanings(mask.attrs)
+    meanings = _mask_meanings(attrs)
     if attrs.get("standard_name") == "land_binary_mask":
         return mask < 0.5
     if "land" not in meanings:
@@ -60,7 +60,9 @@ def is_sea(mask: xr.Variable) -> xr.Variable:
     land = meanings.index("land")
     if "flag_masks" in attrs:
         bit = int(np.atleast_1d(attrs["flag_masks"])[land])
-        return (mask.fillna(bit).astype(np.int64) & bit) == 0
+        return (
+            (mask if mask.dtype.kind in "iu" else np.nan_to_num(mask, nan=bit).astype(int)) & bit
+        ) == 0
     return abs(mask - np.atleast_1d(attrs.get("flag_values", [0, 1]))[land]) > 0.5
 
 
@@ -94,8 +96,8 @@ def attach_geometry(dataset: xr.Dataset) -> xr.Dataset:
                 variables[measure].attrs["cell_measure"] = kind
         wanted.update(term_names(name, variable, variables).values())
     for name, variable in variables.items():
-        kind = axis_kind(name, variable)[0]
-        if kind or measure_kind(name, variable.attrs) or is_land_mask(name, variable.attrs):
+        is_axis = axis_kind(name, variable)[0]
+        if is_axis or measure_kind(name, variable.attrs) or is_land_mask(name, variable.attrs):
             wanted.add(name)
     return _split_bounds(dataset.set_coords(wanted & set(variables)))
 
@@ -111,6 +113,8 @@ def _split_bounds(dataset: xr.Dataset) -> xr.Dataset:
             for holder in (coordinate.attrs, coordinate.encoding)
             for key in ("bounds", "climatology")
         ]
+        if any(pointers[1::2]):
+            coordinate.attrs["climatological"] = "true"
         usual = [f"{name}_bnds", f"{name}_bounds"]
         source = next((p for p in pointers + usual if p in dataset.variables), None)
         if source is None:
@@ -132,3 +136,18 @@ def _split_bounds(dataset: xr.Dataset) -> xr.Dataset:
         attrs = {"standard_name": "cell_area", "units": "m2"}
         added["cell_area"] = xr.Variable(corners["latitude"].dims[:-1], area, attrs)
     return dataset.drop_vars(spent).assign_coords(added) if spent else dataset
+
+
+def land_masks(variable: xr.Variable, coords: Mapping[Any, xr.Variable]) -> list[str]:
+    """The land masks on a variable's own points."""
+    masks = [
+        name
+        for name, mask in coords.items()
+        if is_land_mask(name, mask.attrs) and set(mask.dims) <= set(variable.dims)
+    ]
+    staggered = [name for name in masks if re.fullmatch(r"[tuv]mask(util)?", name)]
+    if len({name[0] for name in staggered}) > 1:  # NEMO keeps all three on the same dimensions
+        quantity = str(variable.attrs.get("standard_name", ""))
+        point = "u" if "x_velocity" in quantity else "v" if "y_velocity" in quantity else "t"
+        masks = [name for name in masks if name not in staggered or name[0] == point]
+    return masks

@@ -4,7 +4,6 @@ import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 _USUAL_TERMS = {
@@ -53,7 +52,7 @@ def level_formula(name: Hashable, coords: Mapping[Any, xr.Variable]) -> tuple[st
     return kind, {role: coords[names[role]] for role in _NEEDS[kind]}
 
 
-def level_depths(kind: str, terms: Mapping[str, np.ndarray]) -> np.ndarray:
+def level_depths(kind: str, terms: Mapping[str, Any]) -> Any:
     """Depth below the moving surface."""
     bed, surface = terms["depth"], terms["eta"]
     if kind == "sigma":

@@ -8,6 +8,8 @@ import functools
 import math
 import re
 from collections import Counter
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +56,7 @@ _PREFIXES = {
 }
 
 
-def units_of(attrs: dict) -> str | None:
+def units_of(attrs: Mapping[Any, Any]) -> str | None:
     """The units in some attributes, or None where they say nothing."""
     units = str(attrs.get("units", "")).strip()
     return None if units.lower() in ("", "none", "unknown", "n/a") else units
@@ -108,7 +110,9 @@ def conversion(source: str, target: str) -> tuple[float, float]:
     )
 
 
-def conversion_between(forecast: dict, observation: dict) -> tuple[float, float]:
+def conversion_between(
+    forecast: Mapping[Any, Any], observation: Mapping[Any, Any]
+) -> tuple[float, float]:
     """The conversion between two variables, from their attributes; absent units need none."""
     source, target = units_of(forecast), units_of(observation)
     if source is None or target is None:
@@ -135,3 +139,20 @@ def is_present(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "f" and values.dtype.itemsize >= 4:
         return np.asarray(np.abs(values) < LARGEST_VALUE)
     return np.asarray(np.isfinite(values))
+
+
+def refuse_kelvin_offset(bias: np.ndarray, n: np.ndarray) -> None:
+    """No ocean model is 273 degrees out: a label must be wrong."""
+    nearest = KELVIN_AT_ZERO_CELSIUS - 40
+    if not (
+        np.fmax.reduce(bias, initial=0) > nearest or np.fmin.reduce(bias, initial=0) < -nearest
+    ):
+        return
+    size = np.abs(bias)
+    off = (abs(size - KELVIN_AT_ZERO_CELSIUS) < 40) | (abs(size - 2 * KELVIN_AT_ZERO_CELSIUS) < 40)
+    if n[off].sum() > 0.1 * n.sum():  # more than a few bad observations
+        raise ValueError(
+            f"The errors are about {np.median(bias[off]):.0f}: kelvin and Celsius are mixed up."
+            " Arithmetic such as `da - 273.15` keeps the old label, so set each side's 'units'"
+            " attribute to what its values are. For anomalies, give both the same units."
+        )

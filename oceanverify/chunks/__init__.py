@@ -1,5 +1,27 @@
 """Every Dask array call. Dask is imported only once a lazy array turns up."""
 
-from oceanverify.chunks.arrays import first_block, is_lazy
+from oceanverify.chunks.arrays import (
+    along,
+    elementwise,
+    first_block,
+    is_lazy,
+    load_coordinate,
+    map_trailing,
+    stack,
+    take,
+    thread_count,
+    with_all_axes,
+)
 
-__all__ = ["first_block", "is_lazy"]
+__all__ = [
+    "along",
+    "elementwise",
+    "first_block",
+    "is_lazy",
+    "load_coordinate",
+    "map_trailing",
+    "stack",
+    "take",
+    "thread_count",
+    "with_all_axes",
+]

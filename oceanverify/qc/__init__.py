@@ -2,6 +2,6 @@
 
 from oceanverify.qc.ownership import attach_flags, flags_of, is_flag
 from oceanverify.qc.rules import Rule, resolve_rules
-from oceanverify.qc.schemes import SCHEMES
+from oceanverify.qc.schemes import SCHEMES, recognise
 
-__all__ = ["SCHEMES", "Rule", "attach_flags", "flags_of", "is_flag", "resolve_rules"]
+__all__ = ["SCHEMES", "Rule", "attach_flags", "flags_of", "is_flag", "recognise", "resolve_rules"]

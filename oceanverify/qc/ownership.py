@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import xarray as xr
@@ -55,7 +55,9 @@ def _declared(variable: xr.Variable, variables: Mapping[Any, xr.Variable]) -> li
     return flags
 
 
-def flags_of(name: Hashable, variables: Mapping[Any, xr.Variable]) -> list[str]:
+def flags_of(
+    name: Hashable, variables: Mapping[Any, xr.Variable], dims: Iterable[Hashable] = ()
+) -> list[str]:
     """The flags that apply to a variable, including any that it lists but that are absent."""
     variable = variables[name]
     own = _declared(variable, variables) if _DECLARES in variable.attrs else []
@@ -65,7 +67,7 @@ def flags_of(name: Hashable, variables: Mapping[Any, xr.Variable]) -> list[str]:
         if flag not in own
         and flag != name
         and is_flag(flag, found.attrs)
-        and set(found.dims) <= set(variable.dims)
+        and set(found.dims) <= {*variable.dims, *dims}
     ]
     if not spare:
         return own

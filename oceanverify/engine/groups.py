@@ -1,0 +1,127 @@
+"""From the `by` option to labels."""
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from xarray.groupers import BinGrouper, Grouper, Resampler, UniqueGrouper
+
+from oceanverify.engine.regions import Regions
+
+Array = np.ndarray
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """One way of sorting pairs into groups, which becomes one dimension of the results."""
+
+    name: str
+    groups: Array
+    labels: xr.Variable
+    encode: Callable[[Array], Array] | None = None  # labels to positions in `groups`, or -1
+    coords: Mapping[str, xr.Variable] = field(default_factory=dict)
+    attrs: Mapping[Any, Any] = field(default_factory=dict)
+
+
+def split_requests(by: Any) -> list[Any]:
+    """One item for each dimension that `by` adds: Regions, or a (labels, how) pair."""
+    if by is None:
+        return []
+    if isinstance(by, Mapping):
+        return list(by.items())
+    if isinstance(by, list | tuple):
+        return [request for item in by for request in split_requests(item)]
+    if isinstance(by, Regions):
+        return [by]
+    if isinstance(by, Resampler) or type(by).__name__ == "SeasonGrouper":
+        return [("time", by)]
+    if isinstance(by, Grouper):
+        raise ValueError(f"Say what {by!r} groups, as in by={{'depth': grouper}}.")
+    if isinstance(by, str | xr.DataArray):
+        return [(by, None)]
+    raise ValueError(
+        f"by={by!r} is not understood. Give a name such as 'time.month', a DataArray of labels,"
+        " bins such as {'depth': [0, 100, 500]}, ov.Regions, or a list of these."
+    )
+
+
+def grouping(name: str, labels: xr.Variable, how: Any) -> Grouping:
+    """Group by a variable's distinct values, by bin edges, or by an xarray Grouper."""
+    if how is None and labels.chunks is not None and "flag_values" in labels.attrs:
+        how = UniqueGrouper(labels=np.atleast_1d(labels.attrs["flag_values"]))
+    if isinstance(how, UniqueGrouper) and how.labels is not None:
+        groups = np.asarray(how.labels)
+        return Grouping(name, groups, labels, partial(_positions, pd.Index(groups)))
+    if how is not None and not isinstance(how, Grouper):
+        return _bins(name, labels, how)
+    listed = isinstance(how, BinGrouper) and np.ndim(how.bins) == 1
+    if labels.chunks is not None and not listed:
+        raise ValueError(
+            f"The groups of {name!r} are not known without computing it. Load it first, or list"
+            f" them: by={{{name!r}: xarray.groupers.UniqueGrouper(labels=[...])}}."
+        )
+    if how is not None:
+        return _by_grouper(name, labels, how)
+    codes, groups = _distinct(labels.values.ravel())
+    return Grouping(name, groups, xr.Variable(labels.dims, codes.reshape(labels.shape)))
+
+
+def _distinct(values: Array) -> tuple[Array, Array]:
+    if values.dtype.kind == "i" and values.size:
+        lowest = int(values.min())
+        if int(values.max()) - lowest < 4 * values.size:  # counting is quicker than hashing
+            shifted = values.astype(np.intp, copy=False) - lowest
+            seen = np.bincount(shifted) > 0
+            groups = (np.flatnonzero(seen) + lowest).astype(values.dtype)
+            return (np.cumsum(seen, dtype=np.int32) - 1)[shifted], groups
+    codes, found = pd.factorize(values, sort=True)
+    groups = np.asarray(found)
+    if groups.dtype.kind == "O" and len(groups) and type(groups[0]).__name__ == "date":
+        groups = groups.astype("datetime64[ns]")
+    return codes.astype(np.int32), groups
+
+
+def _positions(groups: pd.Index, values: Array) -> Array:
+    return groups.get_indexer(values.ravel()).reshape(values.shape).astype(np.int32)
+
+
+def _bins(name: str, labels: xr.Variable, given: Any) -> Grouping:
+    edges = np.asarray(given, dtype=labels.dtype if labels.dtype.kind in "mM" else np.float64)
+    if edges.ndim != 1 or len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
+        raise ValueError(f"The bin edges of {name!r} must be two or more, rising; got {given!r}.")
+    dim = f"{name}_bins"
+    sides = {
+        f"{dim}_{side}": xr.Variable(dim, values, {"bounds_of": dim})
+        for side, values in (("start", edges[:-1]), ("end", edges[1:]))
+    }
+    attrs = {"long_name": f"{name}, lower edge of bin"}
+    attrs |= {key: labels.attrs[key] for key in ["units"] if key in labels.attrs}
+    # A float32 label of 0.1 belongs in the bin that starts at 0.1.
+    stored = edges.astype(labels.dtype) if labels.dtype.kind == "f" else edges
+    return Grouping(dim, edges[:-1], labels, partial(_bin_numbers, stored), sides, attrs)
+
+
+def _bin_numbers(edges: Array, values: Array) -> Array:
+    numbers = np.searchsorted(edges, values, side="right") - 1
+    return np.where(numbers < len(edges) - 1, numbers, -1).astype(np.int32)
+
+
+def _by_grouper(name: str, labels: xr.Variable, grouper: Grouper) -> Grouping:
+    values, order = labels, None
+    if isinstance(grouper, Resampler):  # it needs sorted times; points are not
+        order, distinct = _distinct(labels.values.ravel())
+        values = xr.Variable(name, distinct)
+    coords: dict[Hashable, Any] = {name: values} if values.dims == (name,) else {}
+    encoded = grouper.reset().factorize(xr.DataArray(values, coords, name=name))
+    codes = encoded.codes.variable.to_base_variable()
+    if order is not None:
+        codes = xr.Variable(labels.dims, np.append(codes.values, -1)[order].reshape(labels.shape))
+    groups = encoded.full_index
+    if isinstance(groups, pd.IntervalIndex):  # netCDF cannot hold intervals
+        bins = _bins(name, labels, np.append(groups.left, groups.right[-1]))
+        return Grouping(bins.name, bins.groups, codes, None, bins.coords, bins.attrs)
+    return Grouping(str(encoded.unique_coord.dims[0]), np.asarray(groups), codes)

@@ -1,0 +1,145 @@
+"""The reducers that make moments: from pairs, and from other moments."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from oceanverify.cf.units import is_present, refuse_kelvin_offset
+from oceanverify.engine import kernels
+from oceanverify.engine.blocks import Block, Gate, with_values
+from oceanverify.engine.moments import ERROR, REASONS, Formula, Layout, Moments, Term, evaluate
+from oceanverify.engine.sums import Sums
+
+Array = np.ndarray
+COUNTS = ("total", "used", *REASONS)
+
+
+class MomentReducer:
+    """Folds pairs into moments, and finishes them with formulas."""
+
+    whole = False
+
+    def __init__(self, layout: Layout, formulas: Mapping[str, Formula], is_temperature: bool):
+        self.layout, self.formulas, self.is_temperature = layout, formulas, is_temperature
+        whole_numbers = ("n", *(COUNTS if layout.counts else ()))
+        self.outputs = {name: np.int64 if name in whole_numbers else float for name in formulas}
+        self.fields = len(layout.names)
+        # Whatever NumPy computes on a slab must stay in cache; the kernels make no temporaries.
+        temporaries = layout.counts or any(term.function for term in layout.terms)
+        self.slab_pairs = 1 << (18 if temporaries else 22)
+
+    def fold(self, blocks: Iterable[Block], cells: int) -> Sequence[Array]:
+        layout = self.layout
+        sums = {term: Sums(cells, term.mix, layout.peak and term == ERROR) for term in layout.terms}
+        left_out: dict[str, Sums] = {}
+        for block in blocks:
+            for term, running in sums.items():
+                running.add(_values_of(term, block) if term.function else block)
+            for reason, hit in _left_out(block) if layout.counts else ():
+                if reason not in left_out:
+                    left_out[reason] = Sums(cells)
+                nothing = np.zeros((1,) * hit.ndim, np.float32)
+                only = replace(block, weights=None, gates=(Gate(hit, reason),))
+                left_out[reason].add(with_values(only, nothing))
+        state = sums[ERROR].totals(layout.weighted)
+        for reason in REASONS if layout.counts else ():
+            state += left_out[reason].totals(False) if reason in left_out else [np.zeros(cells)]
+        n, first_mean = state[0], len(state)
+        for term, absolute in layout.series:
+            settled = sums[term].settle(absolute)
+            if term.function:  # undefined for one pair is undefined for its cell
+                for row in settled:
+                    row[sums[term].totals(False)[0] != n] = np.nan
+            state += settled
+        if self.is_temperature:
+            refuse_kelvin_offset(state[first_mean], n)
+        return [*state, sums[ERROR].peaks()] if layout.peak else state
+
+    def merge(self, into: Array, other: Array, cells: Array) -> None:
+        first_mean, first_peak = len(self.layout.totals), self.fields - self.layout.peak
+        kernels.merge(into, other, cells, int(self.layout.weighted), first_mean, first_peak)
+
+    def finish(self, state: Sequence[Array]) -> Sequence[Array]:
+        rows = dict(zip(self.layout.names, state, strict=True))
+        return evaluate(self.formulas.values(), Moments(rows))
+
+
+class PoolingReducer(MomentReducer):
+    """Merges cells of moments, which arrive as a block's extras."""
+
+    def __init__(self, layout: Layout, formulas: Mapping[str, Formula]):
+        super().__init__(layout, formulas, is_temperature=False)
+        self.slab_pairs = 1 << 16
+
+    def fold(self, blocks: Iterable[Block], cells: int) -> Sequence[Array]:
+        state = np.zeros((self.fields, cells))
+        state[len(self.layout.totals) :] = np.nan
+        for block in blocks:
+            other = np.empty((self.fields, *block.shape))
+            for row, name in enumerate(self.layout.names):
+                other[row] = block.extras[name if name in block.extras else "n"]
+            other = other.reshape(self.fields, -1)
+            np.nan_to_num(other[: len(self.layout.totals)], copy=False)  # cells emptied by `where`
+            if block.weights is not None:
+                weights = np.broadcast_to(block.weights, block.shape).ravel()
+                other[1:3] *= weights, weights**2
+            for reason, hit in _hits(block, ("masked", "missing_weight")):
+                self._set_aside(other, np.broadcast_to(hit, block.shape).ravel(), reason)
+            inside = [gate for gate in block.gates if gate.reason == "group"]
+            admitted = replace(block, weights=None, gates=tuple(inside)).admitted()
+            places = np.broadcast_to(np.where(admitted, block.cells(), -1), block.shape)
+            self.merge(state, other, places.flatten())
+        return list(state)
+
+    def _set_aside(self, other: Array, hit: Array, reason: str) -> None:
+        totals = self.layout.totals
+        first_count = 3 if self.layout.weighted else 1
+        moved = other[0, hit]
+        other[:first_count, hit] = 0
+        if self.layout.counts:
+            if reason == "masked":
+                moved = moved + other[first_count : len(totals), hit].sum(axis=0)
+                other[first_count : len(totals), hit] = 0
+            other[totals.index(reason), hit] += moved
+
+
+def _values_of(term: Term, block: Block) -> Block:
+    assert term.function is not None
+    names = [f"{term.name} {position}" for position in range(len(term.given))] + list(term.extras)
+    with np.errstate(all="ignore"):
+        values = term.function(*block.sides(), *(block.extras[name] for name in names))
+    present = Gate(is_present(block.forecast) & is_present(block.observation), "present")
+    return with_values(replace(block, gates=(*block.gates, present)), values)
+
+
+def _hits(block: Block, reasons: Sequence[str]) -> Iterator[tuple[str, Array]]:
+    """Where each reason holds, whether or not an earlier one does too."""
+    for reason in reasons:
+        hits = [~gate.passes() for gate in block.gates if gate.reason == reason]
+        hits += [values for name, values in block.extras.items() if name == f"gap {reason}"]
+        if reason == "missing_observation":
+            hits.append(~is_present(block.observation))
+            for name, values in block.extras.items():
+                if name.startswith("erased "):  # blanked by QC, so counted as rejected
+                    hits[-1] = hits[-1] & ~values
+        elif reason == "missing_forecast":
+            hits.append(~is_present(block.forecast))
+        elif reason == "missing_weight" and block.weights is not None:
+            hits.append(~is_present(block.weights))
+        if reason == "rejected":
+            hits.append(~is_present(block.observation))
+        yield from ((reason, hit) for hit in hits if hit.any())
+
+
+def _left_out(block: Block) -> Iterator[tuple[str, Array]]:
+    """The pairs to count under each reason, each pair once."""
+    remaining = ~block.usable()
+    for gate in block.gates:
+        if gate.reason == "group":
+            remaining &= gate.passes()
+    for reason, hit in _hits(block, REASONS):
+        hit = hit & remaining
+        if hit.any():
+            remaining ^= hit
+            yield reason, hit
