@@ -1,0 +1,67 @@
+"""Dates of any calendar as numbers on the forecast's own."""
+
+import numpy as np
+
+Array = np.ndarray
+DAY = 86_400.0
+_MONTH_LENGTHS = {
+    "noleap": [31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31],
+    "all_leap": [31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31],
+    "360_day": [30] * 12,
+}
+
+
+def calendar_of(times: Array) -> str:
+    name = getattr(times.flat[0], "calendar", "") if times.size else ""
+    return name if name in _MONTH_LENGTHS else "real"
+
+
+def months_and_seconds(times: Array) -> tuple[Array, Array]:
+    """Months since 1970, and seconds into the month; NaN for a missing time."""
+    if times.dtype.kind == "M":
+        months = times.astype("M8[M]")
+        return (months - np.datetime64(0, "M")) / np.timedelta64(1, "M"), _seconds(times - months)
+    parts = [
+        (
+            (t.year - 1970) * 12 + t.month - 1,
+            (t.day - 1) * DAY + t.hour * 3600 + t.minute * 60 + t.second + t.microsecond / 1e6,
+        )
+        if hasattr(t, "year")
+        else (np.nan, np.nan)
+        for t in times.flat
+    ]
+    months, seconds = np.array(parts, np.float64).reshape(-1, 2).T
+    return months.reshape(times.shape), seconds.reshape(times.shape)
+
+
+def _seconds(durations: Array) -> Array:
+    return np.asarray(durations / np.timedelta64(1, "s"))
+
+
+def to_seconds(times: Array, calendar: str, is_edge: bool = False) -> Array:
+    """Seconds since 1970 in a calendar.
+
+    A date that it lacks is NaN or, for the edge of an interval, the start of the next month.
+    """
+    if times.dtype.kind == "M" and calendar == "real":
+        ticks_per_second = np.timedelta64(1, "s") / np.ones((), times.dtype.str.replace("M", "m"))
+        seconds = times.view(np.int64) / ticks_per_second
+        return np.where(np.isnat(times), np.nan, seconds)
+    months, within = months_and_seconds(times)
+    whole = np.nan_to_num(months).astype(np.int64)
+    start, end = (_month_start(whole + ahead, calendar) for ahead in (0, 1))
+    return np.where(start + within >= end, end if is_edge else np.nan, start + within)
+
+
+def _month_start(months: Array, calendar: str) -> Array:
+    if calendar == "real":
+        return months.astype("M8[M]").astype("M8[s]").astype(np.float64)
+    before = np.cumsum([0, *_MONTH_LENGTHS[calendar]])
+    return np.asarray((months // 12 * before[12] + before[months % 12]) * DAY)
+
+
+def in_words(seconds: float) -> str:
+    for unit, size in (("days", DAY), ("hours", 3600), ("minutes", 60)):
+        if abs(seconds) >= size * (2 if unit == "days" else 1):
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds:.3g} seconds"

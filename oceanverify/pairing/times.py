@@ -1,0 +1,224 @@
+"""Which forecast steps stand for each observed time."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from oceanverify.cf import bounds_of
+from oceanverify.cf.measures import stale_bounds
+from oceanverify.chunks import load_coordinate
+from oceanverify.pairing.calendars import DAY, calendar_of, in_words, months_and_seconds, to_seconds
+from oceanverify.pairing.field import Field
+from oceanverify.pairing.stencil import Stencil, linear
+
+Array = np.ndarray
+METHODS = (None, "linear", "nearest", "day", "month")
+LONGEST_STEP = 32 * DAY
+
+
+@dataclass(frozen=True)
+class Times:
+    """Dates, with the intervals that they stand for where those are known."""
+
+    dates: Array
+    seconds: Array
+    start: Array | None = None
+    end: Array | None = None
+    is_mean: bool | None = None  # None where nothing says
+
+    @classmethod
+    def of(cls, field: Field, dates: xr.Variable, calendar: str) -> "Times":
+        """The times of a field, flattened, as seconds in a calendar."""
+        methods = str(field.attrs.get("cell_methods", ""))
+        name = field.axes.get("time", "")
+        is_mean = False if "time: point" in methods else True if "time: mean" in methods else None
+        times = cls(
+            dates.values.ravel(), to_seconds(dates.values.ravel(), calendar), is_mean=is_mean
+        )
+        if not name or (bounds := bounds_of(field.coords, name)) is None:
+            return times
+        start, end = (
+            to_seconds(load_coordinate(edge).set_dims(dates.sizes).values.ravel(), calendar, True)
+            for edge in bounds
+        )
+        if ((times.seconds < start - 1) | (times.seconds > end + 1)).any():
+            raise ValueError(stale_bounds(name))
+        return replace(times, start=start, end=end) if (end > start).any() else times
+
+    def __getitem__(self, index: Array) -> "Times":
+        start, end = (None if edge is None else edge[index] for edge in (self.start, self.end))
+        return Times(self.dates[index], self.seconds[index], start, end, self.is_mean)
+
+    @cached_property
+    def centres(self) -> Array:
+        if self.start is None or self.end is None:
+            return self.seconds
+        return np.where(np.isnan(self.seconds), np.nan, (self.start + self.end) / 2)
+
+    @cached_property
+    def steps(self) -> Array:
+        return np.diff(np.unique(self.seconds[np.isfinite(self.seconds)]))
+
+    @property
+    def usual_step(self) -> float:
+        """The median step (the lower of two), or infinity if there is one time."""
+        return float(np.quantile(self.steps, 0.5, method="lower")) if len(self.steps) else np.inf
+
+    @property
+    def slack(self) -> float:
+        """Times stored as fractions of a day are a little off."""
+        return min(60.0, self.usual_step / 100)
+
+    def refuse_repeats(self, label: str) -> None:
+        known = self.dates[np.isfinite(self.seconds)]
+        if len(self.steps) + 1 < len(known):
+            repeated = known[pd.Index(self.seconds[np.isfinite(self.seconds)]).duplicated()][0]
+            shown = pd.Timestamp(repeated) if known.dtype.kind == "M" else repeated
+            raise ValueError(
+                f"The time {shown} comes more than once in the {label}. Keep one, as with"
+                " .drop_duplicates('time'), or give forecast runs `init` and `lead` dimensions."
+            )
+
+
+def common_calendar(forecast: Array, observed: Array, method: str | None) -> str:
+    calendars = calendar_of(forecast), calendar_of(observed)
+    if "360_day" in calendars and calendars[0] != calendars[1] and method is None:
+        raise ValueError(
+            "One side has a 360-day calendar and the other does not, so equal dates are not the"
+            " same days. To match them by date all the same, pass time='day' or time='month'."
+        )
+    return calendars[0]
+
+
+def match_times(forecast: Times, observed: Times, method: str | None, points: bool) -> Stencil:
+    """The forecast steps for each observation."""
+    if not points:
+        _refuse_long_means(forecast, observed, method)
+    if method in ("day", "month"):
+        return _same_period(forecast, observed, method)
+    if method == "nearest":
+        return _nearest(forecast, observed.centres)
+    if method is None and forecast.start is not None:
+        return _holding(forecast, observed)
+    if method == "linear" or points:
+        widest = min(1.5 * forecast.usual_step, LONGEST_STEP)
+        return linear(forecast.centres, observed.centres, min(forecast.slack, 1.0), widest)
+    return _same_stamps(forecast, observed)
+
+
+def _nearest(forecast: Times, seconds: Array) -> Stencil:
+    reach = min(forecast.usual_step, LONGEST_STEP) / 2 if len(forecast.steps) else DAY / 2
+    if forecast.start is not None and forecast.end is not None:
+        reach = np.nanmax(forecast.end - forecast.start) / 2
+    return linear(forecast.centres, seconds, reach, widest=3 * reach).nearest()
+
+
+def _containing(start: Array, end: Array, seconds: Array) -> Array:
+    """The interval that holds each time, or -1. An interval includes its start, not its end."""
+    order = np.argsort(start)
+    latest = order[np.maximum(np.searchsorted(start[order], seconds, side="right") - 1, 0)]
+    return np.where((start[latest] <= seconds) & (seconds < end[latest]), latest, -1)
+
+
+def _holding(forecast: Times, observed: Times) -> Stencil:
+    assert forecast.start is not None
+    assert forecast.end is not None
+    start = np.where(np.isnan(forecast.seconds), np.nan, forecast.start)
+    # Nudged, so that a time rounded to just before midnight falls on its own day.
+    steps = _containing(start, forecast.end, observed.centres + 1e-3)
+    if (np.diff(np.sort(start)) < (forecast.end - start)[np.argsort(start)][:-1] - 60).any():
+        steps = np.where(
+            steps < 0, -1, _nearest(forecast, observed.centres).heaviest()
+        )  # running means
+    if observed.start is not None and observed.end is not None:
+        shared = np.minimum(forecast.end[steps], observed.end) - np.maximum(
+            start[steps], observed.start
+        )
+        straddling = (steps >= 0) & (shared < 0.75 * (observed.end - observed.start))
+        if straddling.any():
+            first = straddling.argmax()
+            raise ValueError(_offset(forecast.centres[steps[first]] - observed.centres[first]))
+    elif (
+        np.isin(forecast.seconds, forecast.end).all()
+        and np.isin(observed.seconds, forecast.seconds).any()
+        and observed.is_mean
+    ):
+        return linear(forecast.seconds, observed.seconds, forecast.slack, widest=0).nearest()
+    return Stencil.picking(steps)
+
+
+def _same_stamps(forecast: Times, observed: Times) -> Stencil:
+    slack = min(forecast.slack, observed.slack)
+    exact = linear(forecast.seconds, observed.seconds, slack, widest=0).nearest()
+    if observed.start is not None and observed.end is not None:
+        holders = _containing(observed.start, observed.end, forecast.seconds + 1e-3)
+        steps = np.full(len(observed.seconds), -1)
+        steps[holders[holders >= 0]] = np.flatnonzero(holders >= 0)
+        return (
+            exact if exact.found.any() else Stencil.picking(steps).only(observed.seconds > -np.inf)
+        )
+    close = linear(forecast.seconds, observed.seconds, min(forecast.usual_step, DAY) * 0.99)
+    missed = close.found & ~exact.found
+    # A finer record has times in between; one of the same spacing is stamped differently.
+    is_finer = observed.usual_step < 0.9 * forecast.usual_step
+    if missed.any() and not (exact.found.any() and (is_finer or missed.sum() < exact.found.sum())):
+        offsets = (forecast.seconds[close.heaviest()] - observed.seconds)[missed]
+        offset = offsets[np.abs(offsets).argmin()]
+        if exact.found.any() or abs(offset) < min(forecast.usual_step, LONGEST_STEP):
+            raise ValueError(_offset(offset))
+    return exact
+
+
+def _offset(seconds: float) -> str:
+    return (
+        f"The forecast's times are {in_words(abs(seconds))} off the observations', and no bounds"
+        ' show that they cover the same periods. For means stamped differently pass time="day"'
+        ' or time="month"; for snapshots, time="linear" or time="nearest".'
+    )
+
+
+def _refuse_long_means(forecast: Times, observed: Times, method: str | None) -> None:
+    step = forecast.usual_step
+    if forecast.start is not None and forecast.end is not None:
+        step = np.nanmax(forecast.end - forecast.start)
+    if observed.start is not None and observed.end is not None:
+        length, remedy = np.nanmax(observed.end - observed.start), ""
+    elif method in ("linear", "nearest") or observed.is_mean is False or not len(observed.steps):
+        return
+    else:
+        monthly = ((observed.steps >= 28 * DAY) & (observed.steps <= 31 * DAY)).all()
+        if not (monthly or (observed.is_mean and forecast.is_mean is not True)):
+            return
+        length, remedy = observed.steps.min(), " If they are snapshots, pass time='nearest'."
+    if length > 1.5 * step:
+        raise ValueError(
+            f"Each observation is a mean over {in_words(length)}, but the forecast's steps are"
+            f" {in_words(step)}. Average the forecast first, as with .resample(time=...).mean()."
+            + remedy
+        )
+
+
+def _same_period(forecast: Times, observed: Times, period: str) -> Stencil:
+    def keys(times: Times) -> Array:
+        if period == "day":
+            return np.floor((times.centres + 1e-3) / DAY)
+        months = months_and_seconds(times.dates)[0]
+        if times.end is None:
+            return months
+        return months - ((times.seconds >= times.end) & (months_and_seconds(times.dates)[1] == 0))
+
+    return same_key(keys(forecast), keys(observed), period)
+
+
+def same_key(steps: Array, wanted: Array, period: str) -> Stencil:
+    """The one forecast step in each observation's day or month."""
+    known = steps[np.isfinite(steps)]
+    if len(np.unique(known)) < len(known):
+        raise ValueError(
+            f"The forecast has several steps in one {period}. Average it first, as with"
+            f" .resample(time={'1D' if period == 'day' else 'MS'!r}).mean()."
+        )
+    return linear(steps, wanted, 0.25, widest=0).nearest()

@@ -1,0 +1,115 @@
+"""Which variable of the forecast goes with which of the observations."""
+
+import re
+from collections.abc import Hashable
+
+import xarray as xr
+
+from oceanverify.qc import is_flag
+
+Side = xr.Dataset | xr.DataArray
+# For each quantity: its standard names, and its usual names in files that give none.
+_QUANTITIES = {
+    "temperature": (
+        r"(sea_(water|surface)(_\w+)?|surface)_temperature",
+        r"temp(erature)?|thetao|tos|votemper|(analysed_)?sst|(water|sea_surface)_temp(erature)?|wtmp|t_an",
+    ),
+    "salinity": (
+        r"sea_(water|surface)(_\w+)?_salinity",
+        r"psal|salt|salinity|so|sos|sss|vosaline|s_an",
+    ),
+    "wave_height": (
+        r"sea_surface_wave_significant_height",
+        r"vhm0|hm0|hs|swh|significant_wave_height",
+    ),
+    "sea_level": (
+        r"sea_surface_(height|elevation)\w*",
+        r"zos|ssh|sla(_filtered)?|adt|surface_elevation",
+    ),
+}
+
+
+def quantity_of(name: Hashable, attrs: dict) -> str | None:
+    standard_name = str(attrs.get("standard_name", ""))
+    for quantity, (standard, usual) in _QUANTITIES.items():
+        if (
+            re.fullmatch(standard, standard_name)
+            if standard_name
+            else re.fullmatch(usual, str(name).lower())
+        ):
+            return quantity
+    return standard_name or None
+
+
+def _candidates(side: Side) -> dict[Hashable, str | None]:
+    """The variables that could be scored, each with its quantity."""
+    if isinstance(side, xr.DataArray):
+        return {side.name: quantity_of(side.name, side.attrs)}
+    return {
+        name: None if str(name).lower().endswith("error") else quantity_of(name, variable.attrs)
+        for name, variable in side.data_vars.variables.items()
+        if variable.dtype.kind in "fiu" and variable.ndim and not is_flag(name, variable.attrs)
+    }
+
+
+def choose_variables(
+    forecast: Side, observation: Side, variable: object
+) -> tuple[Hashable, Hashable]:
+    """The names to pair: as given, else the one obvious match."""
+    if isinstance(variable, tuple | list) and len(variable) == 2:
+        requests = tuple(variable)
+    elif variable is None or isinstance(variable, str):
+        requests = variable, variable
+    else:
+        raise ValueError(f"variable={variable!r} must be a name or a (forecast, observation) pair.")
+    sides = forecast, observation
+    known = [_candidates(side) for side in sides]
+    named = [
+        _named(side, own, request)
+        for side, own, request in zip(sides, known, requests, strict=True)
+    ]
+    for side, found, request, label in zip(
+        sides, named, requests, ("forecast", "observations"), strict=True
+    ):
+        if not found and (requests[0] != requests[1] or not any(named) or request is None):
+            raise ValueError(
+                f"The {label} has no variable {request!r}; it has {list(_candidates(side))}."
+            )
+    first, second = (found or own for found, own in zip(named, known, strict=True))
+    every = [(a, b) for a in first for b in second]
+    alike = [(a, b) for a, b in every if first[a] is not None and first[a] == second[b]]
+    namesakes = [(a, b) for a, b in every if str(a).lower() == str(b).lower()]
+    if len(every) == 1 and (
+        all(named) or not (first[every[0][0]] and second[every[0][1]]) or alike
+    ):
+        return every[0]
+    matches = list(dict.fromkeys(alike + namesakes))
+    if len(matches) == 1:
+        return matches[0]
+    raise ValueError(
+        f"Cannot tell which variables to pair: the forecast has {list(first)} and the observations"
+        f" {list(second)}. Name them, as in variable={(matches or every or [('a', 'b')])[0]!r}."
+    )
+
+
+def _named(
+    side: Side, known: dict[Hashable, str | None], request: str | None
+) -> dict[Hashable, str | None]:
+    """The variables that a name, a standard name or a quantity picks out."""
+    if request is None or isinstance(side, xr.DataArray):
+        return known
+    if request in side.variables:
+        return {request: quantity_of(request, side.variables[request].attrs)}
+    return {
+        name: quantity
+        for name, quantity in known.items()
+        if request in (quantity, side.variables[name].attrs.get("standard_name"))
+    }
+
+
+def salinity_beside(dataset: Side, temperature: xr.DataArray) -> xr.DataArray | None:
+    """The forecast's salinity on the same points as its temperature."""
+    if isinstance(dataset, xr.DataArray):
+        return None
+    found = (dataset[name] for name, kind in _candidates(dataset).items() if kind == "salinity")
+    return next((array for array in found if set(array.dims) == set(temperature.dims)), None)
