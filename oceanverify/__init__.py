@@ -1,0 +1,19 @@
+"""Verify ocean forecasts against observations: open, pair, and score with `ds.verify`."""
+
+from oceanverify.accessor import Verify
+from oceanverify.engine.regions import Regions
+from oceanverify.io import open_dataset
+from oceanverify.pairing import NoOverlapError, climatology, pair, persistence
+from oceanverify.stats.saved import merge_moments
+
+__version__ = "0.1.0"
+__all__ = [
+    "NoOverlapError",
+    "Regions",
+    "Verify",
+    "climatology",
+    "merge_moments",
+    "open_dataset",
+    "pair",
+    "persistence",
+]

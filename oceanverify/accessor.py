@@ -1,0 +1,126 @@
+"""Binds the statistics to `ds.verify`."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+
+import xarray as xr
+
+from oceanverify.engine.options import OPTIONS_TEXT, Options
+from oceanverify.engine.pairs import Pairs
+from oceanverify.pairing import pair
+from oceanverify.stats import decompositions, saved, scores
+from oceanverify.stats.table import METRICS, Metric, Request
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+_OPTIONS = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+    for name in Options.__annotations__
+]
+
+
+def _documented(method: Any, doc: str | None, parameters: list[inspect.Parameter]) -> Any:
+    """Spell the shared options out in the signature and the docstring, for notebooks."""
+    own = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
+    shared = [p for p in _OPTIONS if p.name not in {mine.name for mine in own}]
+    takes_options = len(own) < len(parameters)
+    this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    method.__signature__ = inspect.Signature([this, *own, *shared * takes_options])
+    method.__doc__ = inspect.cleandoc(doc or "")
+    if takes_options:
+        heading = "" if "Parameters\n" in method.__doc__ else "\nParameters\n----------\n"
+        method.__doc__ += f"\n{heading}{OPTIONS_TEXT}"
+    return method
+
+
+def bind(
+    function: Callable[Concatenate[Pairs, Arguments], Result],
+) -> Callable[Concatenate[Any, Arguments], Result]:
+    """A function of the pairs, as a method of an object that has `_pairs()`."""
+
+    @functools.wraps(function)
+    def method(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return function(self._pairs(), *args, **kwargs)
+
+    return _documented(
+        method, function.__doc__, list(inspect.signature(function).parameters.values())[1:]
+    )
+
+
+def _metric_method(metric: Metric) -> Callable[..., xr.DataArray]:
+    needed = [p for p in metric.parameters if p.annotation is not bool]
+    switches = [p.replace(kind=p.KEYWORD_ONLY) for p in metric.parameters if p not in needed]
+    dim = _OPTIONS[0].replace(kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    rest = inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)
+    signature = inspect.Signature([*needed, dim, *switches, rest])
+
+    def method(self: "Verify", *args: Any, **kwargs: Any) -> xr.DataArray:
+        given = signature.bind(*args, **kwargs).arguments
+        options = {"dim": given.pop("dim", None), **given.pop("options", {})}
+        return scores.score(self._pairs(), Request(metric, given), **options)
+
+    method.__name__, method.__qualname__ = metric.name, f"Verify.{metric.name}"
+    return _documented(method, metric.function.__doc__, list(signature.parameters.values()))
+
+
+@xr.register_dataset_accessor("verify")
+class Verify:
+    """Scores of a Dataset of pairs, or of their moments: `ds.verify.rmse(dim="time")`.
+
+    It finds variables named `forecast` and `observation` (or `model`, `fcst`; `obs`, `observed`),
+    or `error` alone. For other names call it: `ds.verify(forecast="a", observation="b")`.
+    """
+
+    def __init__(self, dataset: xr.Dataset, names: tuple[Hashable | None, ...] = ()):
+        self._dataset, self._names = dataset, names
+
+    def __call__(
+        self,
+        forecast: Hashable | None = None,
+        observation: Hashable | None = None,
+        *,
+        error: Hashable | None = None,
+    ) -> "Verify":
+        """The same accessor, for variables of other names."""
+        Pairs.find(self._dataset, forecast, observation, error)
+        return Verify(self._dataset, (forecast, observation, error))
+
+    def _pairs(self) -> Pairs:
+        # xarray keeps accessors, and the Dataset may have changed since the last call.
+        return Pairs.find(self._dataset, *self._names)
+
+    summary = bind(scores.summary)
+    counts = bind(scores.counts)
+    skill = bind(scores.skill)
+    vector_rmse = bind(scores.vector_rmse)
+    moments = bind(saved.moments)
+    decompose = bind(decompositions.decompose)
+
+    if TYPE_CHECKING:  # the metrics are added from their table
+
+        def __getattr__(self, name: str) -> Callable[..., xr.DataArray]: ...
+
+
+for _metric in METRICS.values():
+    setattr(Verify, _metric.name, _metric_method(_metric))
+
+
+@xr.register_dataarray_accessor("verify")
+class VerifyAgainst:
+    """Scores of a forecast: `forecast.verify.against(observation).rmse(dim="time")`."""
+
+    def __init__(self, forecast: xr.DataArray):
+        self._forecast = forecast
+
+    def against(
+        self,
+        observation: xr.DataArray | xr.Dataset,
+        *,
+        variable: str | None = None,
+        space: str = "linear",
+        time: str | None = None,
+    ) -> Verify:
+        """Pair this forecast with observations, as `ov.pair` does, ready to be scored."""
+        return Verify(pair(self._forecast, observation, variable=variable, space=space, time=time))

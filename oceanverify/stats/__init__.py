@@ -1,0 +1,1 @@
+"""Formulas: the metric table, decompositions, likelihoods, uncertainty and QC comparison."""

@@ -1,0 +1,102 @@
+"""How much of the error's variance a trend explains, and then a seasonal cycle."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from oceanverify.cf import is_datetime
+from oceanverify.chunks import load_coordinate
+from oceanverify.engine.blocks import Block
+from oceanverify.engine.cellwise import as_rows
+from oceanverify.engine.passes import require_pairs
+from oceanverify.engine.reduce import Cells, reduce
+from oceanverify.engine.sample import Sample
+from oceanverify.pairing.calendars import DAY, calendar_of, to_seconds
+
+Array = np.ndarray
+_YEAR_LENGTHS = {"noleap": 365, "all_leap": 366, "360_day": 360}
+
+
+def trend_and_season(sample: Sample, period: str, harmonics: int) -> dict[str, Cells]:
+    require_pairs(sample, "The temporal decomposition", sides=False)
+    name = sample.pairs.axes.get("time")
+    times = None if name is None else load_coordinate(sample.pairs.coords[name])
+    if (
+        times is None
+        or not times.ndim
+        or not is_datetime(times)
+        or not sample.reduced >= set(times.dims)
+    ):
+        raise ValueError(
+            "The temporal decomposition needs a time coordinate of dates, reduced by dim."
+        )
+    if not 1 <= harmonics <= 12:
+        raise ValueError(f"harmonics must be from 1 to 12, not {harmonics}.")
+    calendar = calendar_of(times.values)
+    cycle = pd.Timedelta(period).total_seconds()
+    cycle = _YEAR_LENGTHS.get(calendar, 365.25) * DAY if cycle == 365.25 * DAY else cycle
+    seconds = to_seconds(times.values, calendar)
+    known = seconds[np.isfinite(seconds)]
+    middle, reach = (known.mean(), np.ptp(known) or 1.0) if known.size else (0.0, 1.0)
+    offsets = xr.Variable(times.dims, np.nan_to_num(seconds - middle))
+    return reduce(sample.with_extras({"seconds": offsets}), _NestedFits(reach, cycle, harmonics))
+
+
+class _NestedFits:
+    """Sums the normal equations of e on a constant, time, and harmonics."""
+
+    whole = False
+    slab_pairs = 1 << 18
+
+    def __init__(self, reach: float, cycle: float, harmonics: int):
+        self.outputs = {"trend": np.float64, "seasonal": np.float64}
+        self.reach, self.frequencies = reach, 2 * np.pi / cycle * np.arange(1, harmonics + 1)
+        self.size = 2 + 2 * harmonics
+        self.products = np.triu_indices(self.size)
+        self.fields = len(self.products[0]) + self.size
+
+    def fold(self, blocks: Iterable[Block], cells: int) -> Any:
+        state = np.zeros((self.fields, cells))
+        for block in blocks:
+            usable, seconds = block.usable(), block.extras["seconds"]
+            weights = np.where(usable, 1.0 if block.weights is None else block.weights, 0)
+            with np.errstate(invalid="ignore"):
+                errors = np.where(usable, block.errors(), 0) * weights
+            # Pairs of one time and group have the same regressors, so add them up first.
+            varying = np.broadcast_shapes(
+                seconds.shape, block.kept_shape, getattr(block.labels, "shape", ())
+            )
+            alike = tuple(axis for axis, size in enumerate(varying) if size == 1)
+            sums = [values.sum(axis=alike, keepdims=True) for values in (weights, errors)]
+            for place, (w, e, t) in as_rows(replace(block, shape=varying), [*sums, seconds]):
+                phases = self.frequencies[:, None] * t[0]
+                x = np.vstack(
+                    [np.ones(t.shape[1]), t[0] / self.reach, np.sin(phases), np.cos(phases)]
+                )
+                state[: -self.size, place] += (x[self.products[0]] * x[self.products[1]]) @ w.T
+                state[-self.size :, place] += x @ e.T
+        return state
+
+    def merge(self, into: Array, other: Array, cells: Array) -> None:
+        into[:, cells] += other
+
+    def finish(self, state: Sequence[Array]) -> Sequence[Array]:
+        """Sweep out one regressor at a time; each gains what it explains beyond those before."""
+        with np.errstate(all="ignore"):
+            means = np.asarray(state) / state[0]
+            gram = np.zeros((self.size, self.size, means.shape[1]))
+            gram[self.products] = means[: -self.size]
+            right, gains = means[-self.size :], []
+            for k in range(self.size):
+                # A regressor that the earlier ones already span adds nothing.
+                inverse = np.where(gram[k, k] > 1e-11, 1 / gram[k, k], 0)
+                gains.append(right[k] ** 2 * inverse)
+                for i in range(k + 1, self.size):
+                    factor = gram[k, i] * inverse
+                    gram[i, i:] -= factor * gram[k, i:]
+                    right[i] -= factor * right[k]
+        return [gains[1], np.sum(gains[2:], axis=0)]
