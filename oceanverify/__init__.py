@@ -4,6 +4,8 @@ from oceanverify.accessor import Verify
 from oceanverify.engine.regions import Regions
 from oceanverify.io import open_dataset
 from oceanverify.pairing import NoOverlapError, climatology, pair, persistence
+from oceanverify.stats.qc_findings import explain_qc
+from oceanverify.stats.qc_stages import compare_qc
 from oceanverify.stats.saved import merge_moments
 
 __version__ = "0.1.0"
@@ -12,6 +14,8 @@ __all__ = [
     "Regions",
     "Verify",
     "climatology",
+    "compare_qc",
+    "explain_qc",
     "merge_moments",
     "open_dataset",
     "pair",

@@ -57,7 +57,7 @@ def axis_kind(name: Hashable, variable: xr.Variable) -> tuple[str | None, int]:
 def _kind(
     name: str, standard_name: str, units: str, dtype: str, vertical: bool
 ) -> tuple[str | None, int]:
-    if standard_name in ("grid_latitude", "grid_longitude") or dtype in "SUOb":
+    if standard_name.startswith(("grid_l", "sea_floor")) or dtype in "SUOb":
         return None, 0
     by_name = next((kind for kind, known in _NAMES.items() if re.fullmatch(known, name)), None)
     by_units = next((kind for kind, known in _UNITS.items() if re.fullmatch(known, units)), None)

@@ -227,12 +227,29 @@ class Sample:
             )
         return sample
 
-    def errors(self) -> xr.Variable:
-        """Each pair's error, NaN where it is left out; lazy if the pairs are."""
-        function = partial(_usable_errors, list(self.operands), self.recipe)
-        return in_order(
-            elementwise(function, *self.operands.values(), dtype=float), list(self.sizes)
+    def per_pair(self, function: Callable[[Block], Array], dtype: Any) -> xr.Variable:
+        """A value for each pair, unreduced; lazy if the pairs are."""
+        task = partial(_on_block, function, list(self.operands), self.recipe)
+        by_group = {name for name, values in self.operands.items() if GROUP in values.dims}
+        operands = [
+            self._for_each_pair(v) if n in by_group else v for n, v in self.operands.items()
+        ]
+        return in_order(elementwise(task, *operands, dtype=dtype), list(self.sizes))
+
+    def _for_each_pair(self, by_group: xr.Variable) -> xr.Variable:
+        if not self.groupings:
+            return by_group[{GROUP: 0}]
+        names = [name for name in self.operands if name.startswith("labels ")]
+        labels = elementwise(
+            partial(_group_numbers, names, self.recipe),
+            *map(self.operands.__getitem__, names),
+            dtype=np.int32,
         )
+        return by_group[{GROUP: load_coordinate(labels).load()}]
+
+    def errors(self) -> xr.Variable:
+        """Each pair's error, NaN where it is left out."""
+        return self.per_pair(lambda b: np.where(b.usable(), b.errors(), np.nan), np.float64)
 
     def with_extras(self, extras: Mapping[str, xr.Variable]) -> "Sample":
         sample = self.copy()
@@ -250,11 +267,18 @@ def _in_turn(
     return second(first(values))
 
 
-def _usable_errors(names: list[str], recipe: Recipe, *arrays: Array) -> Array:
+def _on_block(
+    function: Callable[[Block], Array], names: list[str], recipe: Recipe, *arrays: Array
+) -> Array:
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
-    block = recipe.block(dict(zip(names, arrays, strict=True)), shape, (True,) * len(shape))
     with np.errstate(invalid="ignore"):
-        return np.where(block.usable(), block.errors(), np.nan)
+        return function(
+            recipe.block(dict(zip(names, arrays, strict=True)), shape, (True,) * len(shape))
+        )
+
+
+def _group_numbers(names: list[str], recipe: Recipe, *arrays: Array) -> Array:
+    return np.maximum(recipe.labels(dict(zip(names, arrays, strict=True))), 0)  # type: ignore[arg-type]
 
 
 def _refusing_kelvin_offset(block: Block) -> Block:

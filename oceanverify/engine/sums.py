@@ -127,7 +127,8 @@ def _axes(
         possible = [i for i, (_, step, _) in enumerate(axes) if step[k.CELL] <= 1]
         inner = max(possible, key=lambda i: axes[i][0])
     length, steps, across = axes.pop(inner)
-    outer = sorted(axes[::-1], key=lambda axis: not axis[2])  # rows of one cell adjacent
+    axes.reverse()
+    outer = sorted(axes, key=lambda axis: not axis[2])  # rows of one cell adjacent
     return [(size, step) for size, step, _ in outer], steps, length, across
 
 

@@ -47,27 +47,22 @@ def persistence(state: Data, leads: Sequence[Any] | xr.DataArray | None = None) 
         leads = list(as_durations(leads.variable).values)
     if any(isinstance(lead, int | float) for lead in leads):
         raise ValueError(f"The leads {leads} have no units; write them as '12h' or '1D'.")
-    ahead = xr.Variable("lead", pd.to_timedelta(list(leads)).values)
-    name = axes["time"]
-    (dim,) = state[name].dims
-    times = {"time": state[name].variable}
-    if bounds := bounds_of(state.coords.variables, name):
+    ahead = pd.to_timedelta(list(leads)).values
+    stamps = state[axes["time"]].variable
+    times, shifts = {"time": stamps}, ahead.astype("m8[us]")
+    if bounds := bounds_of(state.coords.variables, axes["time"]):
         times |= {"time_start": bounds[0], "time_end": bounds[1]}
-    dated = [
-        n
-        for n, c in state.coords.items()
-        if c.dims == (dim,) or n in (axes.get("lead"), axes.get("init"))
-    ]
-    steps = (
-        ahead
-        if times["time"].dtype.kind == "M"
-        else ahead.copy(data=ahead.values.astype("m8[us]").astype(object))
-    )
+        # A mean moves by whole periods: at a lead of 12 hours, yesterday's stands for today's.
+        period = (bounds[1].values - bounds[0].values).astype("m8[us]").min()
+        shifts = -(-shifts // period) * period if period else shifts
+    steps = shifts if stamps.dtype.kind == "M" else shifts.astype(object)
     valid = {
-        key: xr.Variable("init", value.values, value.attrs) + steps for key, value in times.items()
+        key: (("init", "lead"), t.values[:, None] + steps, t.attrs) for key, t in times.items()
     }
-    runs = state.drop_vars(dated).rename({dim: "init"}).expand_dims(lead=ahead.values)
-    return runs.assign_coords({"init": times["time"].values, **valid})
+    timing = [axes.get("lead"), axes.get("init")]
+    dated = [name for name, c in state.coords.items() if c.dims == stamps.dims or name in timing]
+    runs = state.drop_vars(dated).rename({stamps.dims[0]: "init"}).expand_dims(lead=ahead)
+    return runs.assign_coords({"init": stamps.values, **valid})
 
 
 def _is_timing(coordinate: xr.DataArray, lead: xr.DataArray) -> bool:

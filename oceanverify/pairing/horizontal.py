@@ -58,7 +58,7 @@ def locate(source: Field, longitude: Array, latitude: Array, nearest: bool) -> l
     else:
         raise ValueError(
             f"The {source.label} is on scattered points along {own_longitude.dims}, and nothing"
-            " says how they join up. Pass the whole Dataset with its triangles (`nv`), and subset it"
+            " says how they join up. Pass the Dataset with its triangles (`nv`), and subset it"
             " only after pairing."
         )
     return [(dims, stencil.nearest() if nearest else stencil) for dims, stencil in factors]

@@ -308,7 +308,7 @@ def _dataset(match: _Match, observed: xr.DataArray, flags: list[str]) -> xr.Data
         "forecast": fresh(match.values, attrs),
         "observation": fresh(observed.variable, attrs | listed),
     }
-    added = {
+    added: dict[Any, xr.Variable] = {
         reason: fresh(where, {"long_name": GAPS[reason]}) for reason, where in match.gaps.items()
     }
     added |= match.flags | match.coords

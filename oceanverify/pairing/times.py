@@ -174,8 +174,8 @@ def _same_stamps(forecast: Times, observed: Times) -> Stencil:
 
 def _offset(seconds: float) -> str:
     return (
-        f"The forecast's times are {in_words(abs(seconds))} off the observations', and no bounds"
-        ' show that they cover the same periods. For means stamped differently pass time="day"'
+        f"The forecast's times are {in_words(abs(seconds))} off the observations', and nothing"
+        ' shows that they cover the same periods. For means stamped differently pass time="day"'
         ' or time="month"; for snapshots, time="linear" or time="nearest".'
     )
 

@@ -67,7 +67,7 @@ class Levels:
         if len(self.depths) > 1 and not self.reaches_surface:
             raise ValueError(
                 f"The observations have no depth, so they are at the surface, but the"
-                f" {label}'s top level is at {self.depths[self.top]:g}. Select the level to use."
+                f" {label}'s top level is at {self.depths[self.top]:g}. Select a level."
             )
 
     def stencil(self, wanted: Array) -> Stencil:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
+import numpy as np
+
 from oceanverify.engine.moments import Formula, layout_for
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -120,3 +122,14 @@ class Request:
             "long_name": self.metric.long_name + details,
             **units_in(self.metric.units, observed_units),
         }
+
+
+def label_of(value: Any) -> str:
+    """A coordinate's value as people write it: a lead in days or hours, a date without zeros."""
+    value = np.asarray(value)
+    if value.dtype.kind == "m":
+        hours = float(value / np.timedelta64(1, "h"))
+        return f"{hours / 24:g} d" if hours % 24 == 0 else f"{hours:g} h"
+    if value.dtype.kind == "M":
+        return str(np.datetime_as_string(value.astype("M8[s]"), "auto")).replace("T", " ")
+    return f"{value.item():g}" if value.dtype.kind == "f" else str(value.item())

@@ -1,0 +1,87 @@
+"""The shared options, from their spelling on the command line."""
+
+import re
+from typing import Any
+
+import xarray as xr
+
+from oceanverify import Regions, open_dataset
+from oceanverify.qc import SCHEMES
+
+
+def split(values: list[str] | None) -> list[str]:
+    """A flag may be repeated, or hold several items with commas between."""
+    return [item.strip() for value in values or () for item in value.split(",") if item.strip()]
+
+
+def numbers(text: str, flag: str, example: str, counts: tuple[int, ...] = ()) -> list[float]:
+    try:
+        found = [float(item) for item in split([text])]
+    except ValueError:
+        found = []
+    if not found or (counts and len(found) not in counts):
+        raise ValueError(f"{flag} {text!r} is not understood; write it as {example}.")
+    return found
+
+
+def qc_option(values: list[str] | None) -> Any:
+    """`none`, a scheme, `4,5`, or for each flag variable `NAME=4,5` or `NAME=reject:land,ice`."""
+
+    def rule(text: str) -> Any:
+        action, _, items = text.rpartition(":")
+        if text.lower() in ("none", "false", "off", "no"):
+            return False
+        return text if text.lower() in SCHEMES else {action or "accept": split([items])}
+
+    if not values:
+        return None
+    if all("=" in value for value in values):
+        return {name: rule(text) for name, _, text in (value.partition("=") for value in values)}
+    if any("=" in value for value in values):
+        raise ValueError("Give --qc for all flags at once, or as NAME=RULE for each, but not both.")
+    found = rule(",".join(values))
+    if isinstance(found, dict) and "accept" not in found:
+        raise ValueError(f"Name the flag variable too, as in --qc l2p_flags={values[0]}.")
+    return found["accept"] if isinstance(found, dict) else found
+
+
+def by_option(groups: list[str] | None, regions: list[str] | None) -> list[Any] | None:
+    """`time.month` or `depth=0,100,500`; and boxes as `NAME=west,east,south,north`."""
+    by: list[Any] = []
+    for group in groups or ():
+        name, binned, edges = group.partition("=")
+        by += [{name: numbers(edges, "--by", "depth=0,100,500")}] if binned else split([name])
+    boxes = {
+        name: numbers(box, "--region", "NAME=west,east,south,north", (4,))
+        for name, _, box in (region.rpartition("=") for region in regions or ())
+    }
+    if len(boxes) < len(regions or ()) or "" in boxes:
+        raise ValueError("Give each --region a name of its own: NAME=west,east,south,north.")
+    return [*by, *([Regions(boxes)] if boxes else [])] or None
+
+
+def array_option(text: str | None, *sources: xr.Dataset) -> Any:
+    """A variable of one of the inputs, `FILE:VARIABLE`, or either with `=VALUE` to match."""
+    if text is None:
+        return None
+    if match := re.fullmatch(r"(.+?)==?(-?[\d.]+)", text):
+        found = array_option(match[1], *sources)
+        if isinstance(found, str):
+            raise ValueError(f"There is no variable {found!r} in the inputs.")
+        return (found == float(match[2])).rename(text)
+    path, _, name = text.rpartition(":")
+    for source in [open_dataset(path)] if path else sources:
+        if name in source.variables:
+            return source[name]
+    if path:
+        raise ValueError(f"{path} has no variable {name!r}.")
+    return name
+
+
+def transform_option(text: str | None) -> str | float | None:
+    return float(text) if text and re.fullmatch(r"-?\d*\.?\d+", text) else text
+
+
+def variable_option(text: str | None) -> Any:
+    names = split([text] if text else None)
+    return None if not names else names[0] if len(names) == 1 else tuple(names)

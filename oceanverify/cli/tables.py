@@ -1,0 +1,95 @@
+"""Results as text for a terminal or a log."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import typer
+import xarray as xr
+
+from oceanverify.report.tidy import as_table
+from oceanverify.stats.qc_findings import can_explain, explain_qc
+from oceanverify.stats.table import label_of
+
+MOST_ROWS = 60
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float):
+        return "-" if np.isnan(value) else f"{value:.5g}"
+    if isinstance(value, pd.Timestamp):
+        return label_of(value.to_datetime64())
+    # A label from a file must not be able to steer the terminal.
+    return "".join(letter if letter.isprintable() else " " for letter in str(value))
+
+
+def print_table(result: xr.Dataset, title: str = "") -> None:
+    """A row for each cell. No number is cut short to fit the window."""
+    table = as_table(result)
+    table = table.drop(columns=[n for n in table if n in result.coords and _is_edge(result[n])])
+    _print_frame(table, title)
+
+
+def _is_edge(coordinate: xr.DataArray) -> bool:
+    return not coordinate.attrs.get("bounds_of", "_bins").endswith("_bins")
+
+
+def _print_frame(table: pd.DataFrame, title: str) -> None:
+    for end in [name for name in table if name.endswith("_bins_end")]:
+        stem = end.removesuffix("_end")
+        ranges = zip(
+            table[f"{stem}_start"].astype(object), table.pop(end).astype(object), strict=True
+        )
+        table[f"{stem}_start"] = [f"{_text(low)} to {_text(high)}" for low, high in ranges]
+        table = table.rename(columns={f"{stem}_start": stem.removesuffix("_bins")})
+    lines = [""] * (min(len(table), MOST_ROWS) + 1)
+    for name, column in table.head(MOST_ROWS).items():
+        texts = [_text(value) for value in (name, *column.astype(object))]
+        pad = str.rjust if column.dtype.kind in "fiu" else str.ljust
+        lines = [
+            f"{line}{pad(text, max(map(len, texts)))}  "
+            for line, text in zip(lines, texts, strict=True)
+        ]
+    if title:
+        typer.secho(_text(title), bold=True)
+    typer.echo("\n".join(line.rstrip() for line in lines))
+    if len(table) > MOST_ROWS:
+        typer.echo(f"... and {len(table) - MOST_ROWS:,} more rows; --output saves them all.")
+
+
+def counts_in_words(counts: xr.Dataset) -> str:
+    """How many pairs were used, and why the others were not."""
+    totals = {str(name): int(count.sum()) for name, count in counts.data_vars.items()}
+    total, used = totals.pop("total"), totals.pop("used")
+    wording = {
+        "rejected": "rejected by QC",
+        "not_shared": "missing in another model",
+        "land": "on land",
+    }
+    reasons = [
+        f"{n:,} {wording.get(name, name.replace('_', ' '))}" for name, n in totals.items() if n
+    ]
+    left_out = f" Left out: {', '.join(reasons)}." if reasons else ""
+    if not used:
+        return f"Nothing was scored: none of the {total:,} pairs could be used.{left_out}"
+    return f"Used {used:,} of {total:,} pairs.{left_out}"
+
+
+def print_settings(result: xr.Dataset) -> None:
+    """The units, and whatever was applied or converted on the way."""
+    units = (variable.attrs.get("units", "1") for variable in result.data_vars.values())
+    said = {"Units": next((unit for unit in units if unit not in ("1", "%")), "none")}
+    for name in ("qc", "weights", "mask", "transform", "pairing"):
+        said["QC" if name == "qc" else name.capitalize()] = result.attrs.get(name, "none")
+    for name, value in said.items():
+        if value != "none" or name == "QC":
+            typer.echo(_text(f"{name}: {value}"))
+
+
+def print_qc_findings(result: xr.Dataset) -> None:
+    if "flag_changes" in result and result["flag_changes"].ndim == 2:
+        changes = result["flag_changes"].to_series()
+        _print_frame(changes[changes > 0].rename("observations").reset_index(), "Flag changes")
+        typer.echo()
+    if can_explain(result):
+        typer.echo(explain_qc(result))

@@ -1,0 +1,44 @@
+"""Functions of the pairs as methods, with their signatures and docstrings intact."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from oceanverify.engine.options import OPTIONS_TEXT, Options
+from oceanverify.engine.pairs import Pairs
+
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
+OPTIONS = [
+    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
+    for name in Options.__annotations__
+]
+
+
+def documented(method: Any, doc: str | None, parameters: list[inspect.Parameter]) -> Any:
+    """Spell the shared options out in the signature and the docstring, for notebooks."""
+    own = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
+    shared = [p for p in OPTIONS if p.name not in {mine.name for mine in own}]
+    takes_options = len(own) < len(parameters)
+    this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    method.__signature__ = inspect.Signature([this, *own, *shared * takes_options])
+    method.__doc__ = inspect.cleandoc(doc or "")
+    if takes_options:
+        heading = "" if "Parameters\n" in method.__doc__ else "\nParameters\n----------\n"
+        method.__doc__ += f"\n{heading}{OPTIONS_TEXT}"
+    return method
+
+
+def bind(
+    function: Callable[Concatenate[Pairs, Arguments], Result],
+) -> Callable[Concatenate[Any, Arguments], Result]:
+    """A function of the pairs, as a method of an object that has `_pairs()`."""
+
+    @functools.wraps(function)
+    def method(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        return function(self._pairs(), *args, **kwargs)
+
+    return documented(
+        method, function.__doc__, list(inspect.signature(function).parameters.values())[1:]
+    )
