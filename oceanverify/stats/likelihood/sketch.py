@@ -1,0 +1,98 @@
+"""Each cell's values with their weights: as they are if few, else as a mergeable sketch.
+
+The sketch has bins of equal relative width, read off the bits of each float, so it needs no
+earlier pass to find a range. Two points stand for each bin, with its exact weight, mean and
+variance, which makes the mean of any smooth function right to third order in the bin's width.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from oceanverify.engine.blocks import Block
+from oceanverify.engine.cellwise import LARGEST_WHOLE_SAMPLE, over_whole_cells, pairs_per_cell
+from oceanverify.engine.reduce import Cells, reduce
+from oceanverify.engine.sample import Sample
+
+Array = np.ndarray
+Values = Callable[[Block], Array]
+Statistic = Callable[[Array, Array], Any]
+SMALLEST_SKETCHED = 1 << 14  # pairs for each result
+_OCTAVES = 256  # those of float32, beyond which values count as missing
+_ROWS_AT_ONCE = 64
+
+
+def over_weighted_values(
+    sample: Sample, names: Sequence[str], values: Values, statistic: Statistic, signed: bool
+) -> dict[str, Cells]:
+    """`statistic(values, weights)` on tables with a row for each cell, whose weights add up to 1.
+
+    Unless `signed`, the statistic must depend on the sizes of the values alone.
+    """
+    groups, size = math.prod(sample.recipe.group_sizes), pairs_per_cell(sample)
+    cells = groups * math.prod(sample.sizes[dim] for dim in sample.kept)
+    if size > LARGEST_WHOLE_SAMPLE or (cells <= 1024 and size >= SMALLEST_SKETCHED * groups):
+        bits = 4 if cells <= 64 else 3 if cells <= 512 else 2  # keeps a state to tens of MB
+        return reduce(sample, _Sketch(names, values, statistic, signed, bits))
+    return over_whole_cells(sample, names, lambda b: [values(b)], partial(_of_whole, statistic))
+
+
+def _of_whole(statistic: Statistic, values: Array, weights: Array | None) -> Any:
+    usable = values < np.inf
+    weights = usable if weights is None else weights
+    return statistic(np.where(usable, values, 0), weights / weights.sum(axis=1, keepdims=True))
+
+
+class _Sketch:
+    """Sums w, w·x and w·x² in 2^bits bins to the octave."""
+
+    whole = False
+    slab_pairs = 1 << 17
+
+    def __init__(
+        self, names: Sequence[str], values: Values, statistic: Statistic, signed: bool, bits: int
+    ):
+        self.outputs = dict.fromkeys(names, np.float64)
+        self.values, self.statistic, self.bits = values, statistic, bits
+        self.bins = _OCTAVES << bits + signed
+        self.fields = 3 * self.bins
+
+    def fold(self, blocks: Iterable[Block], cells: int) -> Any:
+        from oceanverify.stats.likelihood.sketch_kernel import add_to_bins  # loads Numba
+
+        state = np.zeros((cells, self.bins, 3))
+        for block in blocks:
+            with np.errstate(invalid="ignore"):
+                values = np.broadcast_to(self.values(block), block.shape).flatten()
+            usable, weights, places = (
+                (array if array.size == 1 else np.broadcast_to(array, block.shape)).flatten()
+                for array in (
+                    block.usable(),
+                    np.ones(1) if block.weights is None else block.weights,
+                    block.cells(),
+                )
+            )
+            add_to_bins(state, values, usable, weights, places, self.bits)
+        return state.reshape(cells, self.fields).T
+
+    def merge(self, into: Array, other: Array, cells: Array) -> None:
+        into[:, cells] += other
+
+    def finish(self, state: Sequence[Array]) -> Any:
+        sums = np.asarray(state).reshape(self.bins, 3, -1)
+        found = []
+        for start in range(0, sums.shape[2], _ROWS_AT_ONCE):
+            some = sums[..., start : start + _ROWS_AT_ONCE]
+            occupied = some[:, 0].any(axis=1)
+            occupied[0] = True  # so that empty cells still have a column
+            weight, first, second = some[occupied].transpose(1, 2, 0)
+            with np.errstate(all="ignore"):
+                mean = np.nan_to_num(first / weight)
+                spread = np.sqrt(np.fmax(second / weight - mean**2, 0))
+                shares = weight / (2 * weight.sum(axis=1, keepdims=True))
+                points = np.hstack([mean - spread, mean + spread])
+                found.append(self.statistic(points, np.hstack([shares, shares])))
+        return np.hstack(found)
