@@ -4,6 +4,7 @@ from oceanverify.accessor import Verify
 from oceanverify.engine.regions import Regions
 from oceanverify.io import open_dataset
 from oceanverify.pairing import NoOverlapError, climatology, pair, persistence
+from oceanverify.stats.brassington import expected_mae, expected_rmse, sample_size
 from oceanverify.stats.qc_findings import explain_qc
 from oceanverify.stats.qc_stages import compare_qc
 from oceanverify.stats.saved import merge_moments
@@ -15,9 +16,12 @@ __all__ = [
     "Verify",
     "climatology",
     "compare_qc",
+    "expected_mae",
+    "expected_rmse",
     "explain_qc",
     "merge_moments",
     "open_dataset",
     "pair",
     "persistence",
+    "sample_size",
 ]

@@ -1,58 +1,25 @@
 """Binds the statistics to `ds.verify`."""
 
-import functools
 import inspect
 from collections.abc import Callable, Hashable
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import xarray as xr
 
-from oceanverify.engine.options import OPTIONS_TEXT, Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.pairing import pair
-from oceanverify.stats import decompositions, saved, scores
+from oceanverify.stats import decompositions, likelihood, saved, scores, screens, uncertainty
+from oceanverify.stats.binding import OPTIONS, bind, documented
 from oceanverify.stats.table import METRICS, Metric, Request
 
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-_OPTIONS = [
-    inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None)
-    for name in Options.__annotations__
-]
-
-
-def _documented(method: Any, doc: str | None, parameters: list[inspect.Parameter]) -> Any:
-    """Spell the shared options out in the signature and the docstring, for notebooks."""
-    own = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
-    shared = [p for p in _OPTIONS if p.name not in {mine.name for mine in own}]
-    takes_options = len(own) < len(parameters)
-    this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    method.__signature__ = inspect.Signature([this, *own, *shared * takes_options])
-    method.__doc__ = inspect.cleandoc(doc or "")
-    if takes_options:
-        heading = "" if "Parameters\n" in method.__doc__ else "\nParameters\n----------\n"
-        method.__doc__ += f"\n{heading}{OPTIONS_TEXT}"
-    return method
-
-
-def bind(
-    function: Callable[Concatenate[Pairs, Arguments], Result],
-) -> Callable[Concatenate[Any, Arguments], Result]:
-    """A function of the pairs, as a method of an object that has `_pairs()`."""
-
-    @functools.wraps(function)
-    def method(self: Any, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        return function(self._pairs(), *args, **kwargs)
-
-    return _documented(
-        method, function.__doc__, list(inspect.signature(function).parameters.values())[1:]
-    )
+if TYPE_CHECKING:
+    from oceanverify.plot import Plots
 
 
 def _metric_method(metric: Metric) -> Callable[..., xr.DataArray]:
     needed = [p for p in metric.parameters if p.annotation is not bool]
     switches = [p.replace(kind=p.KEYWORD_ONLY) for p in metric.parameters if p not in needed]
-    dim = _OPTIONS[0].replace(kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    dim = OPTIONS[0].replace(kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
     rest = inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)
     signature = inspect.Signature([*needed, dim, *switches, rest])
 
@@ -62,7 +29,7 @@ def _metric_method(metric: Metric) -> Callable[..., xr.DataArray]:
         return scores.score(self._pairs(), Request(metric, given), **options)
 
     method.__name__, method.__qualname__ = metric.name, f"Verify.{metric.name}"
-    return _documented(method, metric.function.__doc__, list(signature.parameters.values()))
+    return documented(method, metric.function.__doc__, list(signature.parameters.values()))
 
 
 @xr.register_dataset_accessor("verify")
@@ -95,8 +62,19 @@ class Verify:
     counts = bind(scores.counts)
     skill = bind(scores.skill)
     vector_rmse = bind(scores.vector_rmse)
+    screen = bind(screens.screen)
     moments = bind(saved.moments)
     decompose = bind(decompositions.decompose)
+    likelihood = bind(likelihood.likelihood)
+    interval = bind(uncertainty.interval)
+    compare = bind(uncertainty.compare)
+
+    @property
+    def plot(self) -> "Plots":
+        """Figures: `ds.verify.plot.diagram()`, `ds.verify.plot.map("bias")` and more."""
+        from oceanverify.plot import Plots
+
+        return Plots(self._pairs, self._dataset)
 
     if TYPE_CHECKING:  # the metrics are added from their table
 

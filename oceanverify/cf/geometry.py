@@ -11,6 +11,7 @@ from oceanverify.cf.axes import axis_kind
 from oceanverify.cf.mesh import attach_mesh
 from oceanverify.cf.sphere import polygon_area
 from oceanverify.cf.terrain import term_names
+from oceanverify.chunks import load_coordinate
 
 _LAND_MASKS = r"(wetdry_)?mask_(rho|u|v|psi)|[tuv]mask(util)?|wet(_[uv]|_nodes|_cells)?"
 _MEASURES = {
@@ -127,7 +128,7 @@ def _split_bounds(dataset: xr.Dataset) -> xr.Dataset:
         if bounds.sizes[extra[0]] > 2:
             corners[axis_kind(name, coordinate)[0]] = bounds.transpose(..., extra[0])
         elif source not in pointers[1::2]:  # a climatology's bounds span years, not one cell
-            edges = bounds.compute().transpose(extra[0], ...).values
+            edges = load_coordinate(bounds).transpose(extra[0], ...).values
             for side, values in (("start", edges.min(axis=0)), ("end", edges.max(axis=0))):
                 added[f"{name}_{side}"] = xr.Variable(coordinate.dims, values, {"bounds_of": name})
     has_area = any(measure_kind(n, v.attrs) == "area" for n, v in dataset.variables.items())

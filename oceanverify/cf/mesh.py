@@ -1,11 +1,14 @@
 """Triangular meshes (FVCOM and UGRID)."""
 
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from oceanverify.cf.axes import axis_kind
+from oceanverify.chunks import load_coordinate
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +26,7 @@ class Mesh:
 
     def triangles(self) -> np.ndarray:
         """Zero-based node numbers, three to a row."""
-        nodes = self.connectivity.values.astype(np.int64)
+        nodes = load_coordinate(self.connectivity).values.astype(np.int64)
         nodes = nodes if nodes.shape[1] == 3 else nodes.T
         return nodes - int(self.connectivity.attrs.get("start_index", min(nodes.min(), 1)))
 
@@ -31,15 +34,17 @@ class Mesh:
         return self
 
 
+def is_mesh_table(name: Hashable, attrs: Mapping[Any, Any], shape: tuple[int, ...]) -> bool:
+    """Whether a variable lists the nodes of each triangle."""
+    named = name == "nv" or attrs.get("cf_role") == "face_node_connectivity"
+    return named and len(shape) == 2
+
+
 def attach_mesh(dataset: xr.Dataset) -> xr.Dataset:
     """Keep the triangles with the longitudes, since no node variable can carry them."""
     variables = dataset.variables
     tables = [
-        variable
-        for name, variable in variables.items()
-        if (name == "nv" or variable.attrs.get("cf_role") == "face_node_connectivity")
-        and variable.ndim == 2
-        and 3 in variable.shape
+        v for n, v in variables.items() if is_mesh_table(n, v.attrs, v.shape) and 3 in v.shape
     ]
     if not tables:
         return dataset
@@ -58,7 +63,7 @@ def attach_mesh(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _bare(variable: xr.Variable) -> xr.Variable:
-    return variable.to_base_variable().drop_encoding()
+    return load_coordinate(variable.to_base_variable().drop_encoding())
 
 
 def mesh_of(longitude: xr.Variable) -> Mesh | None:

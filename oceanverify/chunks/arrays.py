@@ -130,23 +130,18 @@ def map_trailing(function: Any, array: Any, count: int, shape: tuple[int, ...]) 
     """`function` turns the last `count` axes, taken whole, into float64 axes of `shape`."""
     import dask.array as da
 
-    leading = tuple(range(array.ndim - count))
-    old, new = [f"old {i}" for i in range(count)], [f"new {i}" for i in range(len(shape))]
-    largest = max(np.prod(array.shape[len(leading) :]), np.prod(shape))
-    limit = max(int(8e6 // largest), 1)
-    fitted = (
-        da.core.normalize_chunks(
-            "auto", array.shape[: len(leading)], limit, np.uint8, array.chunks[: len(leading)]
-        )
-        if np.prod(array.chunksize[: len(leading)]) > limit
-        else array.chunks[: len(leading)]
-    )
+    outer = array.ndim - count
+    maps = max(int(8e6 // max(np.prod(array.shape[outer:]), np.prod(shape))), 1)
+    chunks = array.chunks[:outer]
+    if np.prod(array.chunksize[:outer]) > maps:  # whole maps must not make a chunk huge
+        chunks = da.core.normalize_chunks("auto", array.shape[:outer], maps, np.uint8)
+    new = tuple(range(array.ndim, array.ndim + len(shape)))
     return da.blockwise(
         function,
-        (*leading, *new),
-        *(array.rechunk((*fitted, *[-1] * count)), (*leading, *old)),
+        (*range(outer), *new),
+        *(array.rechunk((*chunks, *[-1] * count)), tuple(range(array.ndim))),
         new_axes=dict(zip(new, shape, strict=True)),
         concatenate=True,
         name=unique_name("regrid"),
-        meta=np.empty((0,) * (len(leading) + len(shape))),
+        meta=np.empty((0,) * (outer + len(shape))),
     )

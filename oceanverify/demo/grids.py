@@ -86,7 +86,7 @@ def write_satellite(ocean: Ocean, folder: Path, rng: np.random.Generator) -> Non
     )
     flag_attrs = {
         "flag_values": np.arange(6, dtype=np.int8),
-        "flag_meanings": "no_data bad_data worst_quality low_quality acceptable_quality best_quality",
+        "flag_meanings": "no_data bad worst_usable low acceptable best",
     }
     for vintage, catches, false_alarms, offset in (
         ("realtime", 0.7, 0.03, -0.06),

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
+from oceanverify.cf.mesh import is_mesh_table
 from oceanverify.chunks.reading import lazy_array
 from oceanverify.io.blocks import Chunks, check_chunks, choose_blocks
 from oceanverify.io.series import join
 from oceanverify.io.storage.arrays import LazyArray
-from oceanverify.io.storage.source import Source, is_mesh_table
+from oceanverify.io.storage.source import Source
 
 
 def open_grids(sources: list[Source], chunks: Chunks) -> xr.Dataset:
@@ -37,7 +38,12 @@ def _is_needed_now(source: Source, name: str) -> bool:
         return not field.size  # Dask cannot divide an empty array by file
     is_time = field.array.dtype.kind in "MO" and name in source.axes.values()
     is_bounds = name in source.bounds
-    return is_bounds or is_time or source.is_position(name) or is_mesh_table(name, field)
+    return (
+        is_bounds
+        or is_time
+        or source.is_position(name)
+        or is_mesh_table(name, field.attrs, field.array.shape)
+    )
 
 
 def _with_time_axis(source: Source) -> Source:

@@ -29,10 +29,7 @@ def load(source: Source) -> Variables:
 def find_point_axes(variables: Variables) -> dict[str, str]:
     """The time, position and vertical variables. An empty depth is no depth."""
     candidates = {
-        name: variable
-        for name, variable in variables.items()
-        if not is_flag(name, variable.attrs)
-        and not str(variable.attrs.get("standard_name")).startswith("sea_floor")
+        name: variable for name, variable in variables.items() if not is_flag(name, variable.attrs)
     }
     axes = {kind: name for kind, name in find_axes(candidates).items() if kind in AXES}
     axes.pop("depth", None)

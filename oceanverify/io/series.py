@@ -8,11 +8,12 @@ import pandas as pd
 
 from oceanverify.cf import is_land_mask
 from oceanverify.cf.geometry import measure_kind, named_in
+from oceanverify.cf.mesh import is_mesh_table
 from oceanverify.cf.terrain import term_names
 from oceanverify.io.agreement import check_units, different_grids, same_values, sample, shared_attrs
 from oceanverify.io.mosaic import Mosaic
 from oceanverify.io.steps import Layout, Steps, find_steps, lay_out
-from oceanverify.io.storage.source import Field, Source, is_mesh_table, missing_value
+from oceanverify.io.storage.source import Field, Source, missing_value
 from oceanverify.qc import is_flag
 
 
@@ -99,7 +100,7 @@ def _defines_grid(name: str, part: _Part) -> bool:
     return (
         part.field.dims == (name,)
         or part.source.is_position(name)
-        or is_mesh_table(name, part.field)
+        or is_mesh_table(name, part.field.attrs, part.field.array.shape)
         or (not part.field.dims and name == part.source.axes.get("depth"))
     )
 

@@ -41,7 +41,7 @@ def align_to(
     target = Field(sizes, coords, label="observations")
     if target.is_points and source.has_position and not source.is_points:
         return _looked_up(own.variable, source, target, outside)
-    resampling = route(source, target, "nearest", None, lambda: xr.Variable((), True))
+    resampling = route(source, target, "linear", None, lambda: xr.Variable((), True))
     if resampling.pick is None:
         raise ValueError(
             f"The {label} is on other points than the pairs. Bring it to their grid first, as with"

@@ -9,6 +9,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.axes import find_axes
+from oceanverify.cf.terrain import term_names
 from oceanverify.chunks import load_coordinate
 
 # Boolean coordinates of the pairs that say why an observation has no forecast.
@@ -59,7 +60,8 @@ class Field:
     def is_points(self) -> bool:
         """Whether each value has a time or depth of its own, not one shared by a whole map."""
         groups = [self.dims_of("time"), self.dims_of("latitude", "longitude")]
-        if "depth" in self.axes and "formula_terms" not in self.coords[self.axes["depth"]].attrs:
+        depth = self.axes.get("depth")
+        if depth and not term_names(depth, self.coords[depth], self.coords):
             groups.append(self.dims_of("depth"))
         dims = [dim for group in groups for dim in group]
         return "obs" in self.sizes or len(set(dims)) < len(dims)

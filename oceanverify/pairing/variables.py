@@ -5,6 +5,7 @@ from collections.abc import Hashable
 
 import xarray as xr
 
+from oceanverify.cf.mesh import is_mesh_table
 from oceanverify.qc import is_flag
 
 Side = xr.Dataset | xr.DataArray
@@ -48,7 +49,10 @@ def _candidates(side: Side) -> dict[Hashable, str | None]:
     return {
         name: None if str(name).lower().endswith("error") else quantity_of(name, variable.attrs)
         for name, variable in side.data_vars.variables.items()
-        if variable.dtype.kind in "fiu" and variable.ndim and not is_flag(name, variable.attrs)
+        if variable.dtype.kind in "fiu"
+        and variable.ndim
+        and not is_flag(name, variable.attrs)
+        and not is_mesh_table(name, variable.attrs, variable.shape)
     }
 
 

@@ -103,7 +103,8 @@ def as_code(value: Any) -> Any:
 
 def flag_role(name: Hashable, attrs: Mapping[Any, Any]) -> str:
     """What a flag judges: the value, or its position, time or depth."""
-    named = (role for role, known in _ROLES.items() if re.fullmatch(known, str(name).lower()))
+    original = str(attrs.get("flag_name", name)).lower()
+    named = (role for role, known in _ROLES.items() if re.fullmatch(known, original))
     return str(attrs.get("flag_role") or next(named, "value"))
 
 

@@ -22,6 +22,7 @@ from oceanverify.stats.table import NONE, PERCENT, SQUARED, metric
 Array = np.ndarray
 GAUSSIAN_SIGMA_PER_MAE = math.sqrt(math.pi / 2)
 GAUSSIAN_SIGMA_PER_MAD = 1.4826
+_ANY = -np.inf, np.inf
 
 
 @metric("Number of pairs", NONE, None)
@@ -30,7 +31,7 @@ def n(m: Moments) -> Array:
     return m.n
 
 
-@metric("Bias")
+@metric("Bias", limits=_ANY)
 def bias(m: Moments) -> Array:
     """The mean of forecast minus observation."""
     return m.mean()
@@ -96,7 +97,7 @@ def max_error(m: Moments) -> Array:
     return m.peak()
 
 
-@metric("Share within tolerance", NONE, 1.0)
+@metric("Share within tolerance", NONE, 1.0, limits=(0, 1))
 def within(m: Moments, tolerance: float) -> Array:
     """The share of pairs with abs(e) no greater than `tolerance`."""
     if not tolerance >= 0:
@@ -108,13 +109,13 @@ def within(m: Moments, tolerance: float) -> Array:
     return m.mean(Term(f"within_{float(tolerance)!r}", function=is_within, needs_sides=False))
 
 
-@metric("Mean of the forecast", best=None)
+@metric("Mean of the forecast", best=None, limits=_ANY)
 def forecast_mean(m: Moments) -> Array:
     """The mean of f, over the pairs that were scored."""
     return m.mean(FORECAST)
 
 
-@metric("Mean of the observations", best=None)
+@metric("Mean of the observations", best=None, limits=_ANY)
 def observation_mean(m: Moments) -> Array:
     """The mean of o, over the pairs that were scored."""
     return m.mean(OBSERVATION)
@@ -140,44 +141,44 @@ def _ratio(top: Array, bottom: Array) -> Array:
     return top / np.where(bottom == 0, np.nan, bottom)
 
 
-@metric("Pearson correlation", NONE, 1.0)
+@metric("Pearson correlation", NONE, 1.0, limits=(-1, 1))
 def correlation(m: Moments) -> Array:
     """Pearson's r between f and o; NaN if either is constant."""
     return np.clip(_ratio(covariance(m), forecast_std(m) * observation_std(m)), -1, 1)
 
 
-@metric("Slope of forecast on observation", NONE, 1.0)
+@metric("Slope of forecast on observation", NONE, 1.0, limits=_ANY)
 def slope(m: Moments) -> Array:
     """The slope of the least-squares line of f on o."""
     return _ratio(covariance(m), m.variance(OBSERVATION))
 
 
-@metric("Nash-Sutcliffe efficiency", NONE, 1.0)
+@metric("Nash-Sutcliffe efficiency", NONE, 1.0, limits=(-np.inf, 1))
 def nse(m: Moments) -> Array:
     """1 - MSE / variance of o."""
     return 1 - _ratio(mse(m), m.variance(OBSERVATION))
 
 
-@metric("Multiplicative bias", NONE, 1.0)
+@metric("Multiplicative bias", NONE, 1.0, limits=_ANY)
 def multiplicative_bias(m: Moments) -> Array:
     """Mean f / mean o."""
     return _ratio(forecast_mean(m), observation_mean(m))
 
 
-@metric("Percent bias", PERCENT)
+@metric("Percent bias", PERCENT, limits=_ANY)
 def percent_bias(m: Moments) -> Array:
     """100 · bias / mean o."""
     return 100 * _ratio(bias(m), observation_mean(m))
 
 
-@metric("Kling-Gupta efficiency", NONE, 1.0)
+@metric("Kling-Gupta efficiency", NONE, 1.0, limits=(-np.inf, 1))
 def kge(m: Moments) -> Array:
     """1 - √((r - 1)² + (σf/σo - 1)² + (mean f / mean o - 1)²)."""
     parts = correlation(m), _ratio(forecast_std(m), observation_std(m)), multiplicative_bias(m)
     return 1 - np.sqrt(sum((part - 1) ** 2 for part in parts))
 
 
-@metric("Scatter index", NONE)
+@metric("Scatter index", NONE, limits=_ANY)
 def scatter_index(m: Moments) -> Array:
     """The standard deviation of e over mean o, as in wave verification."""
     return _ratio(error_std(m), observation_mean(m))
@@ -199,13 +200,13 @@ _POTENTIAL = Term(
 )
 
 
-@metric("Willmott's index of agreement", NONE, 1.0)
+@metric("Willmott's index of agreement", NONE, 1.0, limits=(0, 1))
 def willmott(m: Moments) -> Array:
     """1 - MSE / mean (abs(f - mean o) + abs(o - mean o))². It takes a second pass."""
     return 1 - _ratio(mse(m), m.mean(_POTENTIAL))
 
 
-@metric("Error quantile", uses_moments=False)
+@metric("Error quantile", uses_moments=False, limits=_ANY)
 def error_quantile(sample: Sample, q: float) -> Cells:
     """The exact quantile `q`, from 0 to 1, of e."""
     return ranks.quantiles(sample, [q])[0]
@@ -231,14 +232,14 @@ def mad(sample: Sample) -> Cells:
     return GAUSSIAN_SIGMA_PER_MAD * deviation[0]
 
 
-@metric("Spearman correlation", NONE, 1.0, uses_moments=False)
+@metric("Spearman correlation", NONE, 1.0, uses_moments=False, limits=(-1, 1))
 def spearman(sample: Sample) -> Cells:
     """The correlation of the ranks of f and o. Ties share their mean rank."""
     require_pairs(sample, "spearman")
     return ranks.rank_correlation(sample)
 
 
-@metric("Anomaly correlation", NONE, 1.0, uses_moments=False)
+@metric("Anomaly correlation", NONE, 1.0, uses_moments=False, limits=(-1, 1))
 def anomaly_correlation(sample: Sample, climatology: xr.DataArray | str = "climatology") -> Cells:
     """Pearson's r between f - c and o - c, for a climatology c.
 

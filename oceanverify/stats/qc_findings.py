@@ -68,4 +68,5 @@ def _movement(name: str, scores: xr.DataArray) -> str:
     if np.isnan(steps).any():
         return f"{moved}; the two sets share no accepted observation."
     largest = int(np.abs(steps).argmax())
-    return f"{moved}; the largest step ({steps[largest]:+.2g}) came from {list(STAGES.values())[largest + 1]}."
+    cause = list(STAGES.values())[largest + 1]
+    return f"{moved}; the largest step ({steps[largest]:+.2g}) came from {cause}."

@@ -25,6 +25,7 @@ class Metric:
     best: float | None  # a perfect forecast's score; None if it does not judge the forecast
     function: Callable[..., Any]
     uses_moments: bool
+    limits: tuple[float, float]  # the values that it can take
 
     @cached_property
     def parameters(self) -> list[inspect.Parameter]:
@@ -35,13 +36,18 @@ METRICS: dict[str, Metric] = {}
 
 
 def metric(
-    long_name: str, units: str = SAME, best: float | None = 0.0, *, uses_moments: bool = True
+    long_name: str,
+    units: str = SAME,
+    best: float | None = 0.0,
+    *,
+    limits: tuple[float, float] = (0, np.inf),
+    uses_moments: bool = True,
 ) -> Callable[[Function], Function]:
     """Enter a function in the table, and so in the accessor, summaries, configs and docs."""
 
     def enter(function: Function) -> Function:
         name = function.__name__
-        METRICS[name] = Metric(name, long_name, units, best, function, uses_moments)
+        METRICS[name] = Metric(name, long_name, units, best, function, uses_moments, limits)
         return function
 
     return enter

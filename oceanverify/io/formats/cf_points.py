@@ -6,6 +6,7 @@ Gliders, IMOS, along-track altimetry and tables all follow them, whether or not 
 import numpy as np
 import xarray as xr
 
+from oceanverify.cf.mesh import is_mesh_table
 from oceanverify.io.options import Options
 from oceanverify.io.points import (
     AXES,
@@ -16,7 +17,7 @@ from oceanverify.io.points import (
     real_samples,
     take_samples,
 )
-from oceanverify.io.storage.source import Source, is_mesh_table, missing_value
+from oceanverify.io.storage.source import Source, missing_value
 
 FEATURE_TYPES = ("point", "timeseries", "profile", "trajectory")
 
@@ -25,7 +26,9 @@ def recognises(source: Source) -> bool:
     fields = source.fields
     dims = {kind: fields[name].dims for kind, name in source.axes.items()}
     are_moments = any(key.startswith("oceanverify_moments") for key in source.attrs)
-    if are_moments or any(is_mesh_table(name, field) for name, field in fields.items()):
+    if are_moments or any(
+        is_mesh_table(name, field.attrs, field.array.shape) for name, field in fields.items()
+    ):
         return False
     if "obs" in dims.get("time", ()) or any(_is_ragged(field.attrs) for field in fields.values()):
         return True

@@ -98,11 +98,6 @@ def is_small(name: str, dims: tuple[str, ...], shape: tuple[int, ...], dtype: np
     return dims == (name,) or dtype.kind not in "fiub" or (vector and prod(shape) <= SMALL)
 
 
-def is_mesh_table(name: str, field: Field) -> bool:
-    role = field.attrs.get("cf_role")
-    return field.array.ndim == 2 and (name == "nv" or role == "face_node_connectivity")
-
-
 def missing_value(dtype: np.dtype, attrs: Mapping[Any, Any]) -> Any:
     """What stands for a variable where a file lacks it. No scheme accepts the integer."""
     if dtype.kind in "iu":

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import oceanverify as ov
+
+NAN = np.nan
+
+
+def vintage(values, flags, points):
+    """Synthetic pairs whose forecast is zero."""
+    dim = "obs" if points else "lon"
+    coords = {"lon": (dim, np.arange(len(values), dtype=float)), "quality_level": (dim, flags)}
+    return xr.Dataset(
+        {"forecast": (dim, np.zeros(len(values))), "observation": (dim, -np.array(values))}, coords
+    )
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize("points", [False, True])
+def test_each_stage_makes_one_change(points, lazy, no_compute):
+    # Kept and adjusted, withdrawn, rejected later, restored, bad in both, late, late and new.
+    realtime = vintage([1, 2, 4, 8, 16, NAN], [5, 5, 5, 1, 1, 0], points)
+    delayed = vintage([1.5, NAN, 4, 8, 16, 32, 64], [5, 0, 1, 5, 1, 5, 5], points)
+    delayed = delayed.isel({"obs" if points else "lon": slice(None, None, -1)})
+    with no_compute():
+        result = ov.compare_qc(*(side.chunk(3) if lazy else side for side in (realtime, delayed)))
+    result = result.compute()
+    assert result.stage.values.tolist() == [
+        "realtime",
+        "shared",
+        "kept",
+        "adjusted",
+        "restored",
+        "delayed",
+    ]
+    assert result.n.values.tolist() == [3, 2, 1, 1, 2, 4]
+    np.testing.assert_allclose(result.n * result.bias, [7, 5, 1, 1.5, 9.5, 105.5])
+    changes = result.flag_changes.to_series()
+    assert changes[changes > 0].to_dict() == {(1, 1): 1, (1, 5): 1, (5, 1): 1, (5, 5): 1}
+    assert "RMSE rose" in ov.explain_qc(result)
+    assert "late arrivals" in ov.explain_qc(result)
+
+
+def test_groups_weights_and_a_rule_for_each_set():
+    realtime, delayed = (
+        vintage([1, 2, 4], [5, 4, 5], False),
+        vintage([1, 2, 4, 8], [5, 5, 4, 5], False),
+    )
+    options = {"by": {"lon": [0, 2, 9]}, "weights": delayed.lon + 1}
+    result = ov.compare_qc(realtime, delayed, qc={"realtime": None, "delayed": [5]}, **options)
+    for stage, pairs, qc in (("realtime", realtime, None), ("delayed", delayed, [5])):
+        np.testing.assert_allclose(
+            result.rmse.sel(stage=stage), pairs.verify.rmse(qc=qc, **options)
+        )
+    assert result.n.sel(stage="kept").values.tolist() == [2, 0]
+
+
+def test_two_snapshots_of_a_float(data):
+    levitus = ov.open_dataset(data / "climatology/levitus_climatology.cdf")
+
+    def paired(year, **options):
+        return ov.pair(
+            levitus,
+            ov.open_dataset(data / f"argo_snapshots/*_{year}-*.nc", **options),
+            variable="salinity",
+        )
+
+    result = ov.compare_qc(paired(2020), paired(2023)).compute()
+    first, last = [0.00106, 0.08035, 0.16196, 0.10070], [-0.01739, 0.06703, 0.13950, 0.08401]
+    kept, adjusted = [-0.01363, 0.07415, 0.14726, 0.09294], [-0.02032, 0.07464, 0.14794, 0.09355]
+    assert result.n.values.tolist() == [30559, 30559, 26862, 26862, 30218, 30218]
+    found = result[["bias", "mae", "rmse", "tesd"]].to_dataarray().T
+    np.testing.assert_allclose(found, [first, first, kept, adjusted, last, last], rtol=0, atol=2e-5)
+    assert result.flag_changes.sel(realtime_flag=[1, 2], delayed_flag=4).sum() == 3697
+    assert "RMSE fell by 13.9%" in ov.explain_qc(result)
+    one_file = ov.compare_qc(paired(2023, data_mode="raw"), paired(2023))
+    assert ov.explain_qc(one_file).startswith("Raw against adjusted")

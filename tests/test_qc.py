@@ -1,0 +1,180 @@
+"""Flag schemes, rules and ownership, on synthetic flags."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import oceanverify as ov
+
+ARGO = {"conventions": "Argo reference table 2"}
+DIGITS = np.arange(10)
+
+
+def passing(name, flags, attrs=None, lazy=False, **options):
+    pairs = xr.Dataset({"error": ("obs", np.ones(len(flags))), name: ("obs", flags, attrs)})
+    used = (pairs.chunk(obs=3) if lazy else pairs).verify.n(dim=[], **options)
+    return np.flatnonzero(used.values).tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs", "accepted"),
+    [
+        ("TEMP_QC", ARGO, [1, 2]),
+        ("PSAL_ADJUSTED_QC", {}, [1, 2]),
+        ("POSITION_QC", ARGO, [1, 2, 5, 8]),
+        ("TEMP_QC", {"conventions": "OceanSites reference table 2"}, [1, 2]),
+        ("DEPH_QC", {"conventions": "Copernicus Marine In Situ reference table 2"}, [1, 2, 7]),
+        (
+            "TEMP_quality_control",
+            {"quality_control_conventions": "IMOS standard set using the IODE flags"},
+            [1, 2],
+        ),
+        ("time_quality_flag", {}, [1, 2, 5, 8]),
+        ("temperature_qc_agg", {}, [1]),
+        ("checks", {"standard_name": "aggregate_quality_flag"}, [1]),
+        ("qc", {"flag_values": "1, 2, 3", "flag_meanings": "PASS NOT_EVALUATED SUSPECT"}, [1]),
+        (
+            "qc",
+            {"flag_values": [0, 1, 2], "flag_meanings": "no_qc good_data probably_good_data"},
+            [1, 2],
+        ),
+        ("CTDTMP_FLAG_W", {}, [2]),
+        ("SALNTY_FLAG_W", {}, [2, 6]),
+        ("Temperature_WODflag", {}, [0]),
+        ("POTM_CORRECTED_QC", {}, [1]),
+        ("POTM_LEVEL_QC", {}, [1]),
+        ("quality_level", {}, [4, 5]),
+        ("qc", {"conventions": "Class 4"}, [0]),
+        ("l2p_flags", {}, list(range(10))),
+    ],
+)
+def test_schemes_are_recognised(name, attrs, accepted):
+    assert passing(name, DIGITS.astype("i1"), attrs) == accepted
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+@pytest.mark.parametrize(
+    "flags",
+    [
+        np.array([b"1", b"4", b" ", b"2"]),
+        np.array(["1", "4", "", "2"]),
+        np.array([b"1", b"4", np.nan, "2"], object),
+        np.array([1, 4, np.nan, 2], "f4"),
+        np.array([1, 4, -127, 2], "i1"),
+        np.array([1, 4, 257, 2], "i8"),
+    ],
+)
+def test_any_storage_and_a_missing_flag_rejects(flags, lazy):
+    assert passing("TEMP_QC", flags, ARGO, lazy) == [0, 3]
+    assert passing("TEMP_QC", flags, ARGO, lazy, qc=["4"]) == [1]
+
+
+def test_letters_and_ascii_codes():
+    assert passing("TEMP_SEADATANET_QC", np.array([49, 52, 57, 50], "i1")) == [0, 3]
+    assert passing("TEMP_SEADATANET_QC", np.array([49, 52, 66], "i1"), qc=[4, "B"]) == [1, 2]
+    bom = {"quality_control_conventions": "IMOS Reference Table F"}
+    assert passing("TEMP_quality_control", np.array([b"Z", b"B"]), bom) == [0]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_an_unknown_scheme_shows_its_values(lazy):
+    flags = np.array([7, 0, 3, 0])
+    with pytest.raises(ValueError, match=r"\[0, 3, 7\].*qc="):
+        passing("qc", flags, lazy=lazy)
+    assert passing("qc", flags, lazy=lazy, qc=[0, 7]) == [0, 1, 3]
+    assert passing("qc", flags, lazy=lazy, qc="wod") == [1, 3]
+    assert passing("qc", flags, lazy=lazy, qc=False) == [0, 1, 2, 3]
+
+
+BITS = {"flag_masks": [1, 2, 4], "flag_meanings": "microwave land ice", "_FillValue": 9}
+CODES = {"flag_values": [1, 3, 4], "flag_meanings": "fine doubtful bad"}
+FIELDS = {"flag_masks": [3, 3, 4], "flag_values": [1, 2, 4], "flag_meanings": "day night ice"}
+
+
+@pytest.mark.parametrize(
+    ("attrs", "rule", "accepted"),
+    [
+        (CODES, ["fine", "Doubtful"], [1, 3]),
+        (CODES, "fine", [1]),
+        (CODES, range(2), [0, 1]),
+        (CODES, {"reject": ["bad", 0]}, [1, 2, 3, 5, 6, 7, 8, 9]),
+        (BITS, {"reject": ["land", "ice"]}, [0, 1, 8]),
+        (BITS, {"reject": 6}, [0, 1, 8]),
+        (BITS, {"reject_bits": [1], "require": "microwave"}, [1, 5]),
+        (BITS, ["microwave"], [0, 1, 8]),
+        (FIELDS, {"require": "night", "reject": "ice"}, [2]),
+    ],
+)
+def test_values_meanings_and_bits(attrs, rule, accepted):
+    for dtype in ("i2", "f4"):
+        assert passing("marks", DIGITS.astype(dtype), attrs, qc={"marks": rule}) == accepted
+
+
+@pytest.mark.parametrize(
+    ("qc", "message"),
+    [
+        ({"mark": [1]}, "Did you mean 'marks'"),
+        ({"marks": ["fien"]}, "fine, doubtful"),
+        ({"marks": {"keep": 1}}, "'keep'"),
+    ],
+)
+def test_mistaken_rules(qc, message):
+    with pytest.raises(ValueError, match=message):
+        passing("marks", DIGITS, CODES, qc=qc)
+
+
+@pytest.fixture
+def profile():
+    flags = {"TEMP_QC": [1, 4, 1, 1], "PSAL_QC": [1, 1, 4, 1], "POSITION_QC": [8, 1, 1, 4]}
+    values = {name: ("obs", np.ones(4)) for name in ("TEMP", "PSAL")}
+    return xr.Dataset(values | {name: ("obs", own, ARGO) for name, own in flags.items()})
+
+
+def used(forecast, observed, variable=None, **options):
+    return (
+        ov.pair(forecast, observed, variable=variable).verify.n(dim=[], **options).values.tolist()
+    )
+
+
+def test_bad_salinity_does_not_reject_good_temperature(profile):
+    model = xr.DataArray(np.ones(4), dims="obs")
+    attached = ov.qc.attach_flags(profile)
+    assert used(model, profile, "TEMP") == used(model, attached.TEMP) == [1, 0, 1, 0]
+    assert used(model, attached.PSAL) == used(model, attached.PSAL, qc=[1]) == [1, 1, 0, 0]
+    assert used(model, attached.TEMP, qc={"POSITION_QC": False}) == [1, 0, 1, 1]
+    assert "PSAL_QC" not in ov.pair(model, attached.TEMP).coords
+
+
+def test_flags_left_behind_are_an_error(profile):
+    model, alone = (
+        profile.PSAL,
+        profile.TEMP.assign_attrs(ancillary_variables="TEMP_QC, TEMP_ERROR"),
+    )
+    with pytest.raises(ValueError, match=r"'TEMP_QC'.*qc=False"):
+        used(model, alone)
+    assert used(model, alone, qc=False) == [1, 1, 1, 1]
+
+
+def test_the_forecast_s_own_flags_apply_too(profile):
+    attached = ov.qc.attach_flags(profile)
+    assert used(attached.PSAL, attached.TEMP) == [1, 0, 0, 0]
+    assert used(attached.PSAL, attached.TEMP, qc=False) == [1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_screens_count_as_rejections(lazy, no_compute):
+    rng = np.random.default_rng(0)
+    spread = np.repeat([0.01, 1], 500)
+    observed = 20 + rng.normal(0, spread)
+    observed[[3, 700, 900]] = 20.5, 99, np.nan
+    pairs = xr.Dataset({"forecast": ("obs", np.full(1000, 20.0)), "observation": ("obs", observed)})
+    pairs = (pairs.chunk(obs=300) if lazy else pairs).assign_coords(
+        depth=("obs", np.repeat([900, 5], 500))
+    )
+    with no_compute():
+        screened = pairs.verify.screen(valid=(-2, 40), outliers=6, by={"depth": [0, 100, 1000]})
+    assert np.flatnonzero(screened.verify.n(dim=[]) == 0).tolist() == [3, 700, 900]
+    counts = screened.verify.counts().compute()
+    assert (counts.rejected, counts.missing_observation) == (2, 1)
+    assert screened.verify.n(qc=False) == 999
+    assert pairs.verify.screen(valid=(None, 40)).verify.n() == 998
