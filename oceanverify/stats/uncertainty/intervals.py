@@ -118,8 +118,8 @@ def _estimated(
         attrs[side] = own | {"long_name": f"{title}, {side} {100 * level:g}% bound"}
     if baseline is not None:
         attrs["p_value"] = {"long_name": "Two-sided p-value", "units": "1"}
-    limits = getattr(request.metric, "limits", (-math.inf, math.inf))
-    function = partial(_from_steps, statistic, spread, level, limits, baseline)
+
+    function = partial(_from_steps, statistic, spread, level, request.metric.limits, baseline)
     cells = over_series(sample, along, statistic, function, len(attrs))
     result = as_dataset(sample, dict(zip(attrs, cells, strict=True)), attrs)
     result.attrs |= {"metric": request.name, "along": str(along), "level": level, "method": method}
@@ -138,16 +138,13 @@ def _from_steps(
 ) -> list[Array]:
     from scipy.special import stdtr, stdtrit
 
-    def contrast(values: Array) -> Array:
-        return values if baseline is None else values - values[..., baseline, None, :]
-
     batches = Batches.of(steps, statistic.layout)
-    estimate = contrast(statistic.value(batches.total, batches.total))
+    estimate = methods.contrast(statistic.value(batches.total, batches.total), baseline)
     even = batches.even_count
     if baseline is not None:
         even = np.minimum(even, even[baseline])
     evenness = np.where(even >= FEWEST_EVEN_STEPS, even / batches.count, np.nan)
-    error, freedom = spread(statistic, batches, contrast, evenness)
+    error, freedom = spread(statistic, batches, baseline, evenness)
     reach = error * stdtrit(freedom, (1 + level) / 2)
     if baseline is None:
         return [estimate, *_bounds(estimate, reach, *limits)]

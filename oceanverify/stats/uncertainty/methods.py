@@ -1,20 +1,23 @@
 """Two ways from batches to a standard error and its degrees of freedom."""
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
 from oceanverify.stats.uncertainty.batches import Batches
-from oceanverify.stats.uncertainty.spectrum import standard_error
+from oceanverify.stats.uncertainty.spectrum import log_prior, standard_error
 from oceanverify.stats.uncertainty.statistic import Statistic
 
 Array = np.ndarray
-# What is reported, from values whose last axes are (model, cell): themselves, or differences.
-Contrast = Callable[[Array], Array]
 FEWEST_STEPS = 10
 RESAMPLES = 1000
 BLOCKS = 6  # in a resample, on average
+
+
+def contrast(values: Array, baseline: int | None) -> Array:
+    """What is reported of values whose last axes are (model, cell): themselves, or differences."""
+    return values if baseline is None else values - values[..., baseline, None, :]
 
 
 def _by_count(batches: Batches) -> Iterator[tuple[int, Array]]:
@@ -23,15 +26,20 @@ def _by_count(batches: Batches) -> Iterator[tuple[int, Array]]:
         yield int(count), np.flatnonzero(batches.count == count)
 
 
-def analytic(statistic: Statistic, batches: Batches, contrast: Contrast, evenness: Array) -> Array:
+def analytic(
+    statistic: Statistic, batches: Batches, baseline: int | None, evenness: Array
+) -> Array:
     """Linearise the metric, so that its error is a sum with one term for each batch."""
     terms = np.einsum("rbmc,rmc->bmc", batches.pull, statistic.gradient(batches.total))
     # A heavy batch draws the total towards itself, which hides part of its departure.
-    terms = contrast(terms * ((1 - 1 / batches.count) / (1 - batches.share)))
+    terms = contrast(terms * ((1 - 1 / batches.count) / (1 - batches.share)), baseline)
     found = np.full((2, *evenness.shape), np.nan)
     for count, cells in _by_count(batches):
         columns = terms[:count, :, cells].reshape(count, -1)
-        each = standard_error(columns, evenness[:, cells].ravel())
+        prior: Array | float = 0.0  # a difference is not skewed, and needs no guide
+        if baseline is None:
+            prior = log_prior(batches.pull[0][:count, :, cells].reshape(count, -1))
+        each = standard_error(columns, evenness[:, cells].ravel(), prior)
         found[..., cells] = np.reshape(each, (2, -1, len(cells)))
     return found
 
@@ -55,7 +63,7 @@ def _resamples(seed: int, count: int) -> tuple[Array, float, float]:
 
 
 def bootstrap(
-    seed: int, statistic: Statistic, batches: Batches, contrast: Contrast, evenness: Array
+    seed: int, statistic: Statistic, batches: Batches, baseline: int | None, evenness: Array
 ) -> Array:
     """Score stationary resamples of the batches. All cells of one length share their draws."""
     found, first = np.full((2, *evenness.shape), np.nan), statistic.first_mean
@@ -70,7 +78,7 @@ def bootstrap(
             moments = total[first:, None] + shifts
             moments[1::2] = np.maximum(moments[1::2], 0)
             values = statistic.value([*total[:first], *moments], total)
-            values = contrast(np.broadcast_to(values, weight.shape))
+            values = contrast(np.broadcast_to(values, weight.shape), baseline)
             found[0][:, cells] = (values - values[0]).std(axis=0, ddof=1) / np.sqrt(shown)
             found[1][:, cells] = freedom * evenness[:, cells]
     return found
