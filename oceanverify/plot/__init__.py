@@ -1,0 +1,48 @@
+"""Figures: `ds.verify.plot`."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import xarray as xr
+from matplotlib.axes import Axes
+
+from oceanverify.engine.pairs import Pairs
+from oceanverify.plot import figures
+from oceanverify.plot.draw import bars, diagrams
+from oceanverify.stats.binding import bind
+
+_diagram_of_pairs = bind(figures.diagram)
+
+
+class Plots:
+    """Figures of pairs, or of their moments. Each takes `ax` and the options of any statistic."""
+
+    def __init__(self, get_pairs: Callable[[], Pairs], dataset: xr.Dataset):
+        self._pairs, self._dataset = get_pairs, dataset
+
+    @functools.wraps(_diagram_of_pairs)
+    def diagram(self, **options: Any) -> Any:
+        if {"mae", "rmse"} <= set(self._dataset.data_vars):  # scores already, as of compare_qc
+            return diagrams.diagram(self._dataset, **options)
+        return _diagram_of_pairs(self, **options)
+
+    taylor = bind(figures.taylor)
+    map = bind(figures.map)
+    series = bind(figures.series)
+    lead = bind(figures.lead)
+    profile = bind(figures.profile)
+    decomposition = bind(figures.decomposition)
+    histogram = bind(figures.histogram)
+    qq = bind(figures.qq)
+    scorecard = bind(figures.scorecard)
+
+    def qc_stages(self, metrics: Sequence[str] | None = None, *, ax: Axes | None = None) -> Any:
+        """The scores at each stage of a result of `ov.compare_qc`. Returns a list of lines.
+
+        Parameters
+        ----------
+        metrics : list of str, optional
+            By default rmse, tesd, mae and bias.
+        """
+        return bars.qc_stages(self._dataset, metrics, ax)

@@ -1,0 +1,144 @@
+"""The numbers behind a histogram and a Q-Q plot, counted in bins so that memory is bounded."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from statistics import NormalDist
+from typing import Any, Unpack
+
+import numpy as np
+import xarray as xr
+
+from oceanverify.engine.blocks import Block
+from oceanverify.engine.options import Options
+from oceanverify.engine.pairs import Pairs
+from oceanverify.engine.passes import evaluate_over, require_pairs
+from oceanverify.engine.reduce import as_dataset, as_variable, given, reduce
+from oceanverify.engine.sample import Sample
+from oceanverify.plot.draw.canvas import MOST_MEMBERS, require_values
+from oceanverify.stats import metrics
+from oceanverify.stats.likelihood import density, likelihood, quantile
+from oceanverify.stats.table import SAME, units_in
+from oceanverify.stats.transforms import sample_of
+
+Array = np.ndarray
+# Equally spaced for a normal distribution, from 0.02% to 99.98%.
+SHARES = np.array([NormalDist().cdf(z) for z in np.linspace(-3.5, 3.5, 57)])
+_SHOWN = np.array([0.005, 0.995])  # a histogram spans these quantiles
+# For quantiles: bins that widen with distance from the bias, each 0.4% of that distance.
+_FINE_BINS, _FINE_STEP, _FINEST = 12_000, 0.004, 1e-4
+
+
+class _Counter:
+    """The weight in each bin of some position, whose first and last bins take all beyond them."""
+
+    whole = False
+    slab_pairs = 1 << 18
+
+    def __init__(self, position: Callable[[Block], Array], bins: int, summarise: Any, outputs: int):
+        self.position, self.fields, self.finish = position, bins, summarise
+        self.outputs = {str(i): np.float64 for i in range(outputs)}
+
+    def fold(self, blocks: Iterable[Block], cells: int) -> Any:
+        state = np.zeros(self.fields * cells)
+        for block in blocks:
+            usable = block.usable()
+            with np.errstate(all="ignore"):
+                arrays = self.position(block), block.cells(), block.weights
+            position, cell, weights = (
+                None if array is None else np.broadcast_to(array, block.shape)[usable]
+                for array in arrays
+            )
+            numbers = np.clip(np.nan_to_num(position), 0, self.fields - 1).astype(np.intp)
+            state += np.bincount(numbers * cells + cell, weights, len(state))
+        return state.reshape(self.fields, cells)
+
+    def merge(self, into: Array, other: Array, cells: Array) -> None:
+        into[:, cells] += other
+
+
+def _counted(sample: Sample, counter: _Counter, dim: str) -> xr.Variable:
+    rows = xr.Dataset({n: as_variable(sample, c, {}) for n, c in reduce(sample, counter).items()})
+    return rows.compute().to_dataarray(dim).variable.transpose(..., dim)
+
+
+def _fine_position(block: Block) -> Array:
+    distance = (block.errors() - block.extras["centre"]) / block.extras["unit"]
+    return np.arcsinh(distance) / _FINE_STEP + _FINE_BINS / 2
+
+
+def _fine_quantiles(shares: Array, state: Sequence[Array]) -> list[Array]:
+    """Each share's distance from the centre, at the middle of the bin in which it falls."""
+    running = np.cumsum(state, axis=0)
+    numbers = np.array([(running < share * running[-1]).sum(axis=0) for share in shares])
+    distances = np.sinh((numbers + 0.5 - _FINE_BINS / 2) * _FINE_STEP)
+    return list(np.where(running[-1] > 0, distances, np.nan))
+
+
+def _quantiles(sample: Sample, shares: Array) -> xr.Dataset:
+    require_pairs(sample, "A figure of the errors' distribution", sides=False)
+    cells = math.prod([*(sample.sizes[dim] for dim in sample.kept), *sample.recipe.group_sizes])
+    if cells > MOST_MEMBERS:
+        raise ValueError(
+            f"That would be {cells:,} panels; the most is {MOST_MEMBERS}. Select fewer."
+        )
+    formulas = {"n": metrics.n, "centre": metrics.bias, "spread": metrics.error_std}
+    known = evaluate_over(sample, formulas)
+    found = as_dataset(sample, known, dict.fromkeys(known, {})).compute()
+    unit = _FINEST * found["spread"]
+    counter = _Counter(_fine_position, _FINE_BINS, partial(_fine_quantiles, shares), len(shares))
+    scales = {"centre": known["centre"], "unit": _FINEST * known["spread"]}
+    distances = _counted(given(sample, scales), counter, "share")
+    errors = found["centre"].variable + unit.variable * distances
+    errors.attrs = {"long_name": "Error", **units_in(SAME, sample.units)}
+    return found[["n"]].assign(error=errors).assign_coords(share=shares)
+
+
+def _fitted(fit: xr.Dataset, function: Callable, at: xr.DataArray) -> xr.DataArray:
+    each = [function(fit.sel(family=name), at) for name in fit["family"].values]
+    return xr.concat(each, "family", coords="minimal", compat="override")
+
+
+def quantiles_with_fits(
+    pairs: Pairs, families: Any, debias: bool, **options: Unpack[Options]
+) -> xr.Dataset:
+    """The `error` at each `share`, and the same quantile `fitted` by each family."""
+    result = _quantiles(sample_of(pairs, **options), SHARES)
+    # Beyond these shares the sample has no pair of its own.
+    is_seen = np.minimum(result["share"], 1 - result["share"]) * result["n"] >= 0.5
+    fit = likelihood(pairs, families, debias=debias, **options).compute()
+    return result.assign(
+        error=result["error"].where(is_seen), fitted=_fitted(fit, quantile, result["share"])
+    )
+
+
+def _even_position(low: float, width: float, block: Block) -> Array:
+    return (block.errors() - low) / width + 1
+
+
+def histogram_with_fits(
+    pairs: Pairs, bins: int, families: Any, debias: bool, **options: Unpack[Options]
+) -> xr.Dataset:
+    """The `density` between `edges`, the share `outside` them, and each family's density."""
+    if not isinstance(bins, int) or not 2 <= bins <= 500:
+        raise ValueError(f"bins must be a whole number from 2 to 500, not {bins!r}.")
+    sample = sample_of(pairs, **options)
+    ends = _quantiles(sample, _SHOWN)
+    require_values(ends["error"])
+    low, high = float(ends["error"].min()), float(ends["error"].max())
+    margin = 0.02 * (high - low) if high - low > 1e-12 * max(abs(low), 1e-200) else 0.5
+    edges = np.linspace(low - margin, high + margin, bins + 1)
+    width = edges[1] - edges[0]
+    counter = _Counter(partial(_even_position, edges[0], width), bins + 2, list, bins + 2)
+    weights = xr.DataArray(_counted(sample, counter, "bin"))
+    shares = weights / weights.sum("bin").where(lambda total: total > 0)
+    result = ends[["n"]].assign(
+        density=shares.isel(bin=slice(1, -1)) / width,
+        outside=shares.isel(bin=[0, -1]).sum("bin"),
+        edges=("edge", edges, ends["error"].attrs),
+    )
+    if families is not None and not len(families):
+        return result
+    fit = likelihood(pairs, families, debias=debias, **options).compute()
+    errors = np.linspace(edges[0], edges[-1], 401)
+    return result.assign(fitted=_fitted(fit, density, xr.DataArray(errors, {"error": errors})))

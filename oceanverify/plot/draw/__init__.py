@@ -1,0 +1,1 @@
+"""Drawing, from results alone: nothing here reads pairs or computes a score."""
