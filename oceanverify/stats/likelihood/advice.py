@@ -41,6 +41,7 @@ class Adviser:
             "unfitted": (np.isnan(log_density) @ (1 << np.arange(len(self.families))), 1 << 16),
             "constant": (np.isposinf(log_density).any(axis=-1), 2),
             "mixed": (mixed, 2),
+            "unweighed": (np.isnan(weight).all(axis=-1), 2),
             "biased": ((bias_share > LARGE_BIAS) & (not self.debias), 2),
         }
         values, sizes = zip(*findings.values(), strict=True)
@@ -52,7 +53,14 @@ class Adviser:
         return metric, advice
 
     def _words(
-        self, best: str, clear: int, unfitted: int, constant: int, mixed: int, biased: int
+        self,
+        best: str,
+        clear: int,
+        unfitted: int,
+        constant: int,
+        mixed: int,
+        unweighed: int,
+        biased: int,
     ) -> tuple[str, str]:
         failed = [FAMILIES[name].label for i, name in enumerate(self.families) if unfitted >> i & 1]
         if len(failed) == len(self.families):
@@ -63,6 +71,11 @@ class Adviser:
             return "log_likelihood", (
                 "Report the zero-inflated lognormal fit: the data have exact zeros, which only it"
                 " describes. Its likelihood cannot be weighed against those of continuous families."
+            )
+        if unweighed:
+            return "", (
+                "The families cannot be weighed: there are too few steps to estimate how many"
+                " pairs are independent. Give effective_n a number."
             )
         family = FAMILIES[best]
         report = family.reports[self.debias] + " of the transformed values" * self.transformed

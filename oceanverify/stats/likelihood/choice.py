@@ -9,23 +9,22 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from oceanverify.engine.moments import OBSERVATION, Formula, Moments, Term
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
-from oceanverify.engine.passes import evaluate_over, require_pairs
+from oceanverify.engine.passes import evaluate_over
 from oceanverify.engine.reduce import as_variable, result_coords
 from oceanverify.engine.sample import Sample
 from oceanverify.stats import metrics
 from oceanverify.stats.likelihood.advice import Adviser
-from oceanverify.stats.likelihood.evidence import weigh
+from oceanverify.stats.likelihood.evidence import ONE_SIGMA, most_independent, weigh
 from oceanverify.stats.likelihood.families import FAMILIES, PARAMETERS, quantile
 from oceanverify.stats.likelihood.family import Array, Fitting
+from oceanverify.stats.likelihood.jacobian import log_jacobian, power_in_force
 from oceanverify.stats.table import NONE, SAME, units_in
-from oceanverify.stats.transforms import POWER, UNTRANSFORMED, fitted_power, sample_of
+from oceanverify.stats.transforms import fitted_power, sample_of
 
 DEFAULT_FAMILIES = ("normal", "laplace", "student_t")
 FROM_MOMENTS = ("normal", "laplace")
-ONE_SIGMA = math.erf(1 / math.sqrt(2))  # 68.27%
 _SHARED = ""  # in place of a family's name, for what they have in common
 
 
@@ -70,9 +69,10 @@ def likelihood(
         raise ValueError(f"level is a share between 0 and 1, such as 0.95; got {level!r}.")
     fitting = Fitting(sample_of(pairs, **options), bool(debias), along)
     sample = fitting.sample
-    limit = _most_independent(fitting, effective_n)
-    fits = _fit_all(fitting, names, limit)
+    limit = most_independent(sample, effective_n, along)
+    fits = _fit_all(fitting, names)
     shared = fits.pop(_SHARED).variables
+    independent = np.minimum(shared["effective_n"], limit)
     shares = [(1 + sign * share) / 2 for share in (level, ONE_SIGMA) for sign in (-1, 1)]
     for name, fit in fits.items():
         fit.coords["family"] = name
@@ -84,10 +84,10 @@ def likelihood(
     weight, typical = _over_families(
         partial(weigh, prior),
         [found["log_density"], found["free"], found["half_width"]],
-        [shared["effective_n"], mixed],
+        [independent, mixed],
         [(["family"], float), ([], float)],
     )
-    adviser = Adviser(names, fitting.debias, _power_of(sample) is not None, effective_n is None)
+    adviser = Adviser(names, fitting.debias, bool(power_in_force(sample)), effective_n is None)
     metric, advice = _over_families(
         adviser.advise,
         [weight, found["log_density"], found["degrees_of_freedom"]],
@@ -97,19 +97,22 @@ def likelihood(
     log_likelihood = (found["log_density"] + shared["jacobian"]) * shared["n"]
     range_of = f"end of the range that holds {100 * level:g}% of errors"
     own = [name for name in PARAMETERS if any(name in fit for fit in fits.values())]
-    described = {
+    described: dict[str, tuple[Any, str, str | None]] = {
         "log_likelihood": (log_likelihood, "Log-likelihood at its maximum", NONE),
         "weight": (weight, "Weight of evidence", NONE),
         **{name: (found[name], *PARAMETERS[name]) for name in own},
+        "n_parameters": (found["free"], "Number of fitted parameters", NONE),
         "lower": (found["lower"], f"Lower {range_of}", SAME),
         "upper": (found["upper"], f"Upper {range_of}", SAME),
         "half_width": (found["half_width"], "Half the width of the central 68.27% range", SAME),
         "typical_error": (typical, "Weighted typical error", SAME),
         "n": (shared["n"], "Number of pairs", NONE),
-        "effective_n": (shared["effective_n"], "Independent pairs behind the weights", NONE),
+        "effective_n": (independent, "Independent pairs behind the weights", NONE),
         "metric": (metric, "Metric to report", None),
         "advice": (advice, "What to report, and why", None),
     }
+    if "zero_inflated_lognormal" in names:  # whose own are of logarithms, and so have no units
+        described |= {name: (*described[name][:2], None) for name in ("scale", "centre")}
     record = {"debias": str(fitting.debias), "level": level, "priors": prior / prior.sum()}
     return _labelled(sample, names, described).assign_attrs(record)
 
@@ -137,21 +140,13 @@ def _checked_priors(priors: Mapping[str, float] | None, names: list[str]) -> Arr
     return np.array([priors[name] for name in names], dtype=float)
 
 
-def _most_independent(fitting: Fitting, effective_n: float | str | None) -> Any:
-    if effective_n is None:
-        return math.inf
-    if isinstance(effective_n, bool) or not (isinstance(effective_n, Real) and effective_n >= 1):
-        raise ValueError(f"effective_n must be 1 or more, or 'estimate'; got {effective_n!r}.")
-    return effective_n
-
-
-def _fit_all(fitting: Fitting, names: list[str], limit: Any) -> dict[str, xr.Dataset]:
+def _fit_all(fitting: Fitting, names: list[str]) -> dict[str, xr.Dataset]:
     """Each family's fit, with one pass for all that follows from moments."""
     sample = fitting.sample
     shared = {
         "effective_n": lambda m: np.nan_to_num(m.effective_n),
         "bias_share": lambda m: np.abs(metrics.bias(m)) / metrics.rmse(m),
-        "jacobian": _jacobian(sample),
+        "jacobian": log_jacobian(sample),
     }
     wanted = {
         f"{family} {name}": value
@@ -164,42 +159,7 @@ def _fit_all(fitting: Fitting, names: list[str], limit: Any) -> dict[str, xr.Dat
     for key, cells in wanted.items():
         family, _, name = key.rpartition(" ")
         variables.setdefault(family, {})[name] = as_variable(sample, cells, {})
-    fits = {family: xr.Dataset(own) for family, own in variables.items()}
-    fits[_SHARED]["effective_n"] = np.minimum(fits[_SHARED]["effective_n"], limit)
-    return fits
-
-
-def _power_of(sample: Sample) -> str | None:
-    """The log or Box-Cox transform in force, which saved moments have only as a record."""
-    transform = sample.record["transform"]
-    return None if transform in ("none", "circular") else transform
-
-
-def _jacobian(sample: Sample) -> Formula:
-    """The mean of (λ - 1) · ln(observation), which makes transformed likelihoods comparable."""
-    transform = _power_of(sample)
-    if transform is None:
-        return lambda m: np.zeros(np.shape(m.n))
-    if transform in ("log", "0", "0.0"):
-        return lambda m: -m.mean(OBSERVATION)
-    require_pairs(sample, "A likelihood under a Box-Cox transform")
-    extras = (UNTRANSFORMED, POWER)
-    stretch = Term("log_jacobian", function=_log_stretch, extras=extras)
-    zero = Term("zero_observed", function=lambda f, o, raw, p: (raw == 0) & (p != 1), extras=extras)
-
-    def formula(m: Moments) -> Array:
-        if (count := np.nansum(m.mean(zero) * m.n)) > 0.5 and not m.is_probe:
-            raise ValueError(
-                f"{round(count)} observations are zero, where a Box-Cox transform has no likelihood."
-                " Mask them, or use families=['zero_inflated_lognormal'] without a transform."
-            )
-        return m.mean(stretch)
-
-    return formula
-
-
-def _log_stretch(forecast: Array, observation: Array, untransformed: Array, power: Array) -> Array:
-    return np.where(power == 1, 0, (power - 1) * np.log(untransformed, dtype=np.float64))
+    return {family: xr.Dataset(own) for family, own in variables.items()}
 
 
 def _side_by_side(fits: Mapping[str, xr.Dataset]) -> dict[str, xr.Variable]:
@@ -207,7 +167,7 @@ def _side_by_side(fits: Mapping[str, xr.Dataset]) -> dict[str, xr.Variable]:
     names = {"degrees_of_freedom", "has_zeros"}.union(*fits.values())
     absent = xr.full_like(next(iter(fits.values())).variables["scale"], np.nan)
     return {
-        name: xr.Variable.concat(
+        str(name): xr.Variable.concat(
             [fit.variables.get(name, absent) for fit in fits.values()], "family"
         )
         for name in names
@@ -238,4 +198,4 @@ def _labelled(
         attrs = {"long_name": long_name, **(units_in(units, sample.units) if units else {})}
         variables[name] = xr.Variable(ordered.dims, ordered.data, attrs)
     result = xr.Dataset(variables, result_coords(sample), sample.record)
-    return result.assign_coords(family=names, **fitted_power(sample))
+    return result.assign_coords({"family": names, **fitted_power(sample)})

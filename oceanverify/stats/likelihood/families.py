@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from oceanverify.stats.likelihood import classical, student
+from oceanverify.stats.likelihood import classical, generalised, student, zero_inflated
 from oceanverify.stats.likelihood.family import Array, Family
 from oceanverify.stats.table import NONE, SAME
 
@@ -43,12 +43,42 @@ FAMILIES = {
         reports=("the MAD", "the median error and the MAD"),
         reason="the errors are closest to Student-t, so a few large ones sway the RMSE",
     ),
+    "zero_inflated_lognormal": Family(
+        "zero-inflated lognormal",
+        zero_inflated.fit,
+        zero_inflated.density,
+        zero_inflated.quantile,
+        free=1,
+        metrics=("log_likelihood", "log_likelihood"),
+        reports=("the lognormal fit, whose scale is a relative error",) * 2,
+        reason="the errors are closest to lognormal, and grow in proportion to the values",
+    ),
+    "generalised": Family(
+        "generalised",
+        generalised.fit,
+        generalised.density,
+        generalised.quantile,
+        free=5,
+        metrics=("log_likelihood", "log_likelihood"),
+        reports=("the generalised fit and its log-likelihood",) * 2,
+        reason="the errors persist, grow with the forecast or have a shape that no metric reflects",
+    ),
 }
 # The long name and units of each fitted parameter.
 PARAMETERS = {
     "scale": ("Fitted scale", SAME),
     "centre": ("Fitted centre", SAME),
     "degrees_of_freedom": ("Degrees of freedom", NONE),
+    "zero_probability": ("Chance of observing zero under a positive forecast", NONE),
+    "zero_probability_at_zero": ("Chance of observing zero under a zero forecast", NONE),
+    "missed_log_mean": ("Mean of ln(observation) under a zero forecast", NONE),
+    "missed_log_std": ("Standard deviation of ln(observation) under a zero forecast", NONE),
+    "typical_forecast": ("Geometric mean forecast, where both sides are positive", SAME),
+    "scale_intercept": ("σ0, the error's standard deviation under a zero forecast", SAME),
+    "scale_slope": ("σ1, its growth with the size of the forecast", NONE),
+    "autocorrelation": ("φ, the lag-1 autocorrelation", NONE),
+    "kurtosis": ("β, which is 0 for normal tails and 1 for Laplace", NONE),
+    "skewness": ("ξ, which is 1 for symmetry and more for a long upper tail", NONE),
 }
 
 

@@ -1,5 +1,6 @@
 """What a family of error distributions is, and what it is fitted to."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +16,10 @@ Array = np.ndarray
 # Cells, or formulas over moments; those of all families share one pass.
 Fit = Mapping[str, Cells | Formula]
 MEDIAN = "median error"
+
+
+def cell_count(sample: Sample) -> int:
+    return math.prod([*sample.recipe.group_sizes, *(sample.sizes[dim] for dim in sample.kept)])
 
 
 @dataclass(frozen=True)
@@ -40,8 +45,9 @@ class Family:
     """A family of error distributions.
 
     `fit` gives `log_density`, the mean over the pairs at the maximum, and the fitted parameters.
-    It may add `free`, where the number of parameters depends on the data. `density(errors, ...)`
-    and `quantile(shares, ...)` take the parameters that they need by name.
+    It may add `free`, where the number of parameters depends on the data, and `has_zeros`, where
+    its likelihood is in part a probability. `density(errors, ...)` and `quantile(shares, ...)` take
+    the parameters that they need by name.
     """
 
     label: str

@@ -16,6 +16,7 @@ from oceanverify.engine.blocks import Block
 from oceanverify.engine.cellwise import LARGEST_WHOLE_SAMPLE, over_whole_cells, pairs_per_cell
 from oceanverify.engine.reduce import Cells, reduce
 from oceanverify.engine.sample import Sample
+from oceanverify.stats.likelihood.family import cell_count
 
 Array = np.ndarray
 Values = Callable[[Block], Array]
@@ -33,7 +34,7 @@ def over_weighted_values(
     Unless `signed`, the statistic must depend on the sizes of the values alone.
     """
     groups, size = math.prod(sample.recipe.group_sizes), pairs_per_cell(sample)
-    cells = groups * math.prod(sample.sizes[dim] for dim in sample.kept)
+    cells = cell_count(sample)
     if size > LARGEST_WHOLE_SAMPLE or (cells <= 1024 and size >= SMALLEST_SKETCHED * groups):
         bits = 4 if cells <= 64 else 3 if cells <= 512 else 2  # keeps a state to tens of MB
         return reduce(sample, _Sketch(names, values, statistic, signed, bits))
@@ -86,8 +87,7 @@ class _Sketch:
         found = []
         for start in range(0, sums.shape[2], _ROWS_AT_ONCE):
             some = sums[..., start : start + _ROWS_AT_ONCE]
-            occupied = some[:, 0].any(axis=1)
-            occupied[0] = True  # so that empty cells still have a column
+            occupied = np.union1d(some[:, 0].nonzero()[0], [0])  # empty cells need a column too
             weight, first, second = some[occupied].transpose(1, 2, 0)
             with np.errstate(all="ignore"):
                 mean = np.nan_to_num(first / weight)
