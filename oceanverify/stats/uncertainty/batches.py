@@ -4,6 +4,7 @@ Only slow variations make a mean uncertain, and batches keep those. They bound t
 memory for a record of any length.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,11 +15,14 @@ Array = np.ndarray
 MOST_BATCHES = 64
 
 
-def batch_numbers(present: Array) -> Array:
-    """The batch of each step along the first axis; -1 for a step that is not present."""
-    rank = np.cumsum(present, axis=0)
-    length = np.maximum(-(-rank[-1] // MOST_BATCHES), 1)
-    return np.where(present, (rank - 1) // length, -1)
+def batch_numbers(present: Array, runs: Array | None = None) -> tuple[Array, Array]:
+    """For a table of (step, cell): each step's batch or -1, and each cell's count of batches."""
+    from oceanverify.stats.uncertainty.kernels import number_batches  # loads Numba
+
+    runs = np.arange(len(present)) if runs is None else runs
+    numbers, counts = np.empty(present.shape, np.int32), np.empty(present.shape[1], np.int64)
+    number_batches(present.copy("C"), runs.astype(np.int32), MOST_BATCHES, numbers, counts)
+    return numbers, counts
 
 
 @dataclass(frozen=True)
@@ -31,32 +35,24 @@ class Batches:
     pull: Array  # (mean or variance, batch, ...): how far each batch draws the total its way
 
     @classmethod
-    def of(cls, steps: Array, layout: Layout) -> "Batches":
-        """From moments of shape (row, step, model, cell)."""
-        mass, first = int(layout.weighted), len(layout.totals)
-        numbers = batch_numbers((steps[mass] > 0).any(axis=1))
-        count = numbers.max(axis=0) + 1
-        batches = _pooled(steps, numbers[:, None], count.max(initial=1), layout)
-        total = _pooled(batches, np.zeros((1, 1, 1), int), 1, layout)
-        share = batches[mass] / total[mass]
-        pull = batches[first:] - total[first:]
-        pull[1::2] += pull[::2] ** 2
-        return cls(total[:, 0], count, share, np.where(share > 0, share * pull, 0))
+    def of(cls, rows: Sequence[Array], runs: Array | None, layout: Layout) -> "Batches":
+        """From rows of moments, each of shape (step, model, cell). No run of steps is split."""
+        from oceanverify.stats.uncertainty.kernels import pool_batches
+
+        weights, first = rows[int(layout.weighted)], len(layout.totals)
+        numbers, count = batch_numbers((weights > 0).any(axis=1), runs)
+        (_, models, cells), most = weights.shape, count.max(initial=1)
+        total = np.zeros((models, len(rows), cells))
+        share = np.zeros((models, most, cells))
+        pull = np.zeros((models, len(rows) - first, most, cells))
+        for i in range(models):
+            total[i, :first] = [row[:, i].sum(axis=0, where=row[:, i] > 0) for row in rows[:first]]
+            moments = np.array([row[:, i] for row in rows[first:]], float, order="C")
+            own = np.array(weights[:, i], float, order="C")
+            pool_batches(own, moments, numbers, total[i, first:], share[i], pull[i])
+        return cls(total.swapaxes(0, 1), count, share.swapaxes(0, 1), pull.transpose(1, 2, 0, 3))
 
     @property
     def even_count(self) -> Array:
         """How many batches of equal weight would be worth as much, by Kish's formula."""
-        return np.asarray(1 / (self.share**2).sum(axis=0))
-
-
-def _pooled(parts: Array, numbers: Array, count: int, layout: Layout) -> Array:
-    from oceanverify.engine.kernels import merge  # loads Numba
-
-    rows, _, models, cells = parts.shape
-    size, first = models * cells, len(layout.totals)
-    pooled = np.zeros((rows, count * size))
-    pooled[first:] = np.nan
-    places = np.empty(parts.shape[1:], np.int64)
-    np.add(numbers * size, np.arange(size).reshape(models, cells), out=places)
-    merge(pooled, parts.reshape(rows, -1), places.ravel(), int(layout.weighted), first, rows)
-    return pooled.reshape(rows, count, models, cells)
+        return np.asarray(1 / np.einsum("bmc,bmc->mc", self.share, self.share))

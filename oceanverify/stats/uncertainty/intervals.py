@@ -18,8 +18,9 @@ from oceanverify.stats.table import Request
 from oceanverify.stats.transforms import fitted_power, sample_of
 from oceanverify.stats.uncertainty import methods
 from oceanverify.stats.uncertainty.batches import Batches
+from oceanverify.stats.uncertainty.series import over_series
 from oceanverify.stats.uncertainty.statistic import Statistic
-from oceanverify.stats.uncertainty.steps import over_series
+from oceanverify.stats.uncertainty.steps import steps_along
 
 Array = np.ndarray
 Method = Literal["analytic", "bootstrap"]
@@ -119,26 +120,27 @@ def _estimated(
     if baseline is not None:
         attrs["p_value"] = {"long_name": "Two-sided p-value", "units": "1"}
 
-    function = partial(_from_steps, statistic, spread, level, request.metric.limits, baseline)
-    cells = over_series(sample, along, statistic, function, len(attrs))
+    function = partial(_from_batches, statistic, spread, level, request.metric.limits, baseline)
+    steps = steps_along(sample, along)
+    cells = over_series(sample, steps, statistic, function, len(attrs))
     result = as_dataset(sample, dict(zip(attrs, cells, strict=True)), attrs)
-    result.attrs |= {"metric": request.name, "along": str(along), "level": level, "method": method}
+    result.attrs |= {"metric": request.name, "level": level, "method": method}
+    result.attrs |= {"along": str(along), "steps": len(steps.groups)}
     if method == "bootstrap":
         result.attrs["seed"] = seed
     return result.assign_coords(power) if (power := fitted_power(sample)) else result
 
 
-def _from_steps(
+def _from_batches(
     statistic: Statistic,
     spread: Callable[..., Array],
     level: float,
     limits: tuple[float, float],
     baseline: int | None,
-    steps: Array,
+    batches: Batches,
 ) -> list[Array]:
     from scipy.special import stdtr, stdtrit
 
-    batches = Batches.of(steps, statistic.layout)
     estimate = methods.contrast(statistic.value(batches.total, batches.total), baseline)
     even = batches.even_count
     if baseline is not None:

@@ -15,7 +15,7 @@ from oceanverify.stats.table import Request
 
 Array = np.ndarray
 _NUDGE = 1e-3  # standard deviations
-_DIFFERENCE = 1e-6  # relative
+_DIFFERENCE = 1e-5  # relative
 
 
 class Statistic:
