@@ -10,8 +10,6 @@ from typing import Any
 import llvmlite.binding
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 from numpy.lib.stride_tricks import as_strided
 
 # Enough freedom to vectorise sums, and none to assume that NaN and infinity are absent.
@@ -21,8 +19,8 @@ _compiling = threading.Lock()
 
 
 def step(function: Callable[..., Any]) -> Any:
-    """Compile a piece of a kernel, with strict arithmetic. It must not allocate."""
-    return _piece(function, fastmath=False)
+    """Compile a piece of a kernel, whose arithmetic keeps its order. It must not allocate."""
+    return _piece(function, fastmath={"contract"})
 
 
 def summing_step(function: Callable[..., Any]) -> Any:
@@ -34,25 +32,6 @@ def _piece(function: Callable[..., Any], fastmath: Any) -> Any:
     # Without reference counts a slice costs nothing; without wrappers compiling is quicker.
     lean: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(fastmath=fastmath, forceinline=True, **lean, **_OPTIONS)(function)
-
-
-def _prefetch(typing_context: Any, array: Any, index: Any) -> Any:
-    """Hint that `array[index]` will be read soon. An index past the end is harmless."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
-        byte, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        shape = ir.FunctionType(ir.VoidType(), [byte, word, word, word])
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), byte)
-        read, keep_close, is_data = word(0), word(3), word(1)
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [byte], shape)
-        builder.call(hint, [address, read, keep_close, is_data])
-        return context.get_dummy_value()
-
-    return numba.types.void(array, index), generate
-
-
-prefetch: Any = intrinsic(_prefetch)
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:

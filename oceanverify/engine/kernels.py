@@ -1,8 +1,9 @@
 """The fused pass from pairs to moments.
 
 Operands arrive as flat memory with a table of rows: where each row starts in each operand, and in
-the output. Along a row each operand has one step, which is 0 where it is broadcast. So any layout
-and any choice of dimensions reach the same loops, and nothing is expanded.
+the output. Along a row the forecast and the observation are contiguous, and the other operands
+have a step, which is 0 where they are broadcast. So any choice of dimensions reaches the same two
+loops, and nothing is expanded.
 
 Each cell sums its values minus a shift that follows the running mean, which keeps one pass stable.
 """
@@ -11,30 +12,28 @@ from typing import Any
 
 import numpy as np
 from numba import uint64
+from numba.np.unsafe.ndarray import to_fixed_tuple
 
 from oceanverify.cf.units import LARGEST_VALUE
-from oceanverify.compiled import kernel, prefetch, step, summing_step
+from oceanverify.compiled import kernel, step, summing_step
 
+Array = np.ndarray
 # Columns of the table of rows.
 FORECAST, OBSERVATION, GATE, SECOND_GATE, WEIGHTS, LABELS, CELL = range(7)
 # Rows of the running sums. `settle` turns each shift into a mean and each square into a variance.
 N, SHIFT, SQUARE, ABS_SHIFT, ABS_SQUARE, SUM, ABS_SUM, WEIGHT, SQUARED_WEIGHT, PEAK = range(10)
 
-TILE = 512  # values staged at a time: a few rows of them stay in cache
-DEPTH = 4  # rows folded into each update of the sums
-AHEAD = 2  # tiles between a prefetch and its use
+TILE = 4096  # values of a row at a time, so that their sums stay in cache
+DEPTH = 4  # rows that `_add_across` folds into each update of the sums
 RECENTRE_EVERY = 128  # values
-
-# A tile is one flat array: the sums, then the staged values, then their weights. Fixed offsets
-# prove to the compiler that these do not overlap; the padding keeps them in different cache sets.
+# A tile is one flat array: the sums, then the rows' weights. Fixed offsets prove to the compiler
+# that these do not overlap, and the padding keeps them in different cache sets.
 PITCH = TILE + 24
-_VALUES = (PEAK + 1) * PITCH
-_WEIGHTS = _VALUES + DEPTH * PITCH
+_WEIGHTS = (PEAK + 1) * PITCH
 TILE_SPACE = _WEIGHTS + DEPTH * PITCH
-
+_STARTS = 2 * DEPTH
 _LARGEST = np.float32(LARGEST_VALUE)  # so that float32 data are tested at twice the width
-
-Array = np.ndarray
+_NO_SUMS = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 @step
@@ -57,18 +56,10 @@ def _close_gate(keep: Array, gate: Array, start: int, stride: int, lowest: int, 
 
 
 @step
-def _value(forecast: float, observation: float, kept: int, mix: Any) -> Any:
-    usable = (kept != 0) & (abs(forecast) < _LARGEST) & (abs(observation) < _LARGEST)
-    value = mix[0] * np.float64(forecast) + mix[1] * np.float64(observation)
-    return value if usable else np.nan
-
-
-@step
-def _stage(x: Array, keep: Array, source: Any, row: Array, first: int) -> bool:
-    """Fill `x` with a row's values, NaN where unusable. False, with `x` stale, if all are."""
-    forecast, observation, gate, second_gate, steps, limits, mix = source
-    keep = keep[: x.size]
-    for i in range(x.size):
+def _admit(keep: Array, gates: Any, row: Array, first: int) -> bool:
+    """Mark the pairs that pass both gates. False, with `keep` stale, if none does."""
+    gate, second_gate, steps, limits = gates
+    for i in range(keep.size):
         keep[i] = 1
     for g in range(2):
         stride = steps[GATE + g]
@@ -77,35 +68,7 @@ def _stage(x: Array, keep: Array, source: Any, row: Array, first: int) -> bool:
             keep, second_gate if g else gate, start, stride, limits[g, 0], limits[g, 1]
         ):
             return False
-    f_step, o_step = steps[FORECAST], steps[OBSERVATION]
-    f_start, o_start = row[FORECAST] + first * f_step, row[OBSERVATION] + first * o_step
-    f, o = forecast[f_start:], observation[o_start:]
-    if f_step == 1 and o_step == 1:
-        for i in range(x.size):
-            x[i] = _value(f[i], o[i], keep[i], mix)
-    elif f_step == 1 and o_step == 0:
-        for i in range(x.size):
-            x[i] = _value(f[i], o[0], keep[i], mix)
-    else:
-        for i in range(x.size):
-            at_f, at_o = uint64(f_start + i * f_step), uint64(o_start + i * o_step)
-            x[i] = _value(forecast[at_f], observation[at_o], keep[i], mix)
     return True
-
-
-@step
-def _fetch_ahead(source: Any, row: Array, first: int) -> None:
-    """Start loading a tile that comes later, so that memory works while the sums do."""
-    forecast, observation, gate, _, steps, _, _ = source
-    if steps[FORECAST] == 1:
-        for i in range(0, TILE, 64 // forecast.itemsize):
-            prefetch(forecast, row[FORECAST] + first + i)
-    if steps[OBSERVATION] == 1:
-        for i in range(0, TILE, 64 // observation.itemsize):
-            prefetch(observation, row[OBSERVATION] + first + i)
-    if steps[GATE] == 1:
-        for i in range(0, TILE, 64):
-            prefetch(gate, row[GATE] + first + i)
 
 
 @step
@@ -122,14 +85,22 @@ def _copy(into: Array, source: Array, start: int, stride: int) -> None:
             into[i] = source[uint64(start + i * stride)]
 
 
+@step
+def _pair(forecast: float, observation: float, kept: int, weight: float, mix: Any) -> Any:
+    """A pair's value, whether it is usable, and its weight."""
+    has_weight = weight < LARGEST_VALUE
+    usable = (kept != 0) & (abs(forecast) + abs(observation) < _LARGEST) & has_weight
+    value = mix[0] * np.float64(forecast) + mix[1] * np.float64(observation)
+    return value, usable, weight if has_weight else 0.0
+
+
 @summing_step
-def _added(sums: Any, x: float, weight: float, shift: float, abs_shift: float) -> Any:
-    """The sums with one more value."""
+def _added(sums: Any, pair: Any, shifts: Any) -> Any:
+    """The sums with one more pair."""
     n, total, squared, plain, square, abs_plain, abs_square = sums
-    usable = (x == x) & (weight < LARGEST_VALUE)
-    w = weight if weight < LARGEST_VALUE else 0.0
-    d = x - shift if usable else 0.0
-    a = abs(x) - abs_shift if usable else 0.0
+    x, usable, w = pair
+    d = x - shifts[0] if usable else 0.0
+    a = abs(x) - shifts[1] if usable else 0.0
     return (
         n + (1.0 if usable else 0.0),
         total + (w if usable else 0.0),
@@ -139,6 +110,11 @@ def _added(sums: Any, x: float, weight: float, shift: float, abs_shift: float) -
         abs_plain + w * a,
         abs_square + w * a * a,
     )
+
+
+@step
+def _counts(pair: Any) -> Any:
+    return pair[1] & (pair[2] > 0)
 
 
 @step
@@ -154,11 +130,6 @@ def _store(sums: Array, cell: int, pitch: int, new: Any, weights: Any) -> None:
 
 
 @step
-def _can_shift(x: float, weight: float) -> bool:
-    return (x == x) & (weight > 0) & (weight < LARGEST_VALUE)
-
-
-@step
 def _recentre(cell: Array, weights: Any) -> None:
     """Move one cell's shifts to its means."""
     weight = cell[N if weights is None else WEIGHT]
@@ -170,38 +141,70 @@ def _recentre(cell: Array, weights: Any) -> None:
             cell[shift] += moved
 
 
+@step
+def _staged(rows: Any, weights: Any, k: int, i: int) -> Any:
+    """The pair in column `i` of the `k`th staged row."""
+    forecast, observation, mix, starts, keep, tile = rows
+    at_f, at_o = uint64(starts[k] + i), uint64(starts[DEPTH + k] + i)
+    weight = 1.0 if weights is None else tile[_WEIGHTS + k * PITCH + i]
+    return _pair(forecast[at_f], observation[at_o], keep[k * PITCH + i], weight, mix)
+
+
+@step
+def _either(pair: Any, otherwise: float) -> float:
+    return pair[0] if _counts(pair) else otherwise
+
+
 @summing_step
-def _add_across(tile: Array, size: int, weights: Any) -> None:
-    """Add the DEPTH staged rows of a tile to its sums, one column to each cell."""
-    for i in range(min(size, TILE)):  # the bound shows that rows cannot run into each other
-        first = 0.0
-        for k in range(DEPTH):
-            x = tile[_VALUES + k * PITCH + i]
-            w = 1.0 if weights is None else tile[_WEIGHTS + k * PITCH + i]
-            first = x if _can_shift(x, w) else first
+def _add_across(
+    tile: Array, size: int, values: Any, staged: Array, keep: Array, weights: Any
+) -> None:
+    """Add four rows to a tile's sums, one column to each cell."""
+    rows = values[0], values[1], values[2], to_fixed_tuple(staged, _STARTS), keep, tile
+    for i in range(min(size, TILE)):  # the bound shows that the tile's rows cannot run together
+        a, b = _staged(rows, weights, 0, i), _staged(rows, weights, 1, i)
+        c, d = _staged(rows, weights, 2, i), _staged(rows, weights, 3, i)
+        first = _either(a, _either(b, _either(c, _either(d, 0.0))))
         empty = tile[(N if weights is None else WEIGHT) * PITCH + i] == 0
-        shift, abs_shift = tile[SHIFT * PITCH + i], tile[ABS_SHIFT * PITCH + i]
-        shift, abs_shift = (first, abs(first)) if empty else (shift, abs_shift)
-        new = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-        for k in range(DEPTH):
-            w = 1.0 if weights is None else tile[_WEIGHTS + k * PITCH + i]
-            new = _added(new, tile[_VALUES + k * PITCH + i], w, shift, abs_shift)
-        tile[SHIFT * PITCH + i], tile[ABS_SHIFT * PITCH + i] = shift, abs_shift
+        shifts = tile[SHIFT * PITCH + i], tile[ABS_SHIFT * PITCH + i]
+        shifts = (first, abs(first)) if empty else shifts
+        new = _added(_added(_added(_added(_NO_SUMS, a, shifts), b, shifts), c, shifts), d, shifts)
+        tile[SHIFT * PITCH + i], tile[ABS_SHIFT * PITCH + i] = shifts
         _store(tile, i, PITCH, new, weights)
 
 
 @summing_step
-def _add_along(cell: Array, x: Array, w: Array, weights: Any) -> None:
-    """Add staged values to one cell."""
-    if cell[N if weights is None else WEIGHT] == 0:
-        for i in range(x.size):
-            if _can_shift(x[i], 1.0 if weights is None else w[i]):
-                cell[SHIFT], cell[ABS_SHIFT] = x[i], abs(x[i])
+def _sum_along(cell: Array, mass: float, f: Array, o: Array, keep: Array, w: Any, mix: Any) -> Any:
+    """The sums of a stretch of pairs, about the shifts of their cell."""
+    if mass == 0:
+        for i in range(keep.size):
+            pair = _pair(f[i], o[i], keep[i], 1.0 if w is None else w[i], mix)
+            if _counts(pair):
+                cell[SHIFT], cell[ABS_SHIFT] = pair[0], abs(pair[0])
                 break
-    shift, abs_shift = cell[SHIFT], cell[ABS_SHIFT]
-    new = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-    for i in range(x.size):
-        new = _added(new, x[i], 1.0 if weights is None else w[i], shift, abs_shift)
+    shifts, new = (cell[SHIFT], cell[ABS_SHIFT]), _NO_SUMS
+    for i in range(keep.size):
+        new = _added(new, _pair(f[i], o[i], keep[i], 1.0 if w is None else w[i], mix), shifts)
+    return new
+
+
+@step
+def _add_along(
+    cell: Array, f: Array, o: Array, keep: Array, weights: Any, at: int, varies: bool, mix: Any
+) -> None:
+    """Add a stretch of pairs to one cell. Its weights start `at`."""
+    if weights is None:
+        new = _sum_along(cell, cell[N], f, o, keep, None, mix)
+    elif varies:
+        new = _sum_along(cell, cell[WEIGHT], f, o, keep, weights[at:], mix)
+    elif weights[at] < LARGEST_VALUE:  # one weight for the row, as area has on a regular grid
+        w = weights[at]
+        n, _, _, plain, square, abs_plain, abs_square = _sum_along(
+            cell, cell[WEIGHT], f, o, keep, None, mix
+        )
+        new = n, w * n, w * w * n, w * plain, w * square, w * abs_plain, w * abs_square
+    else:
+        return
     before = int(cell[N])
     _store(cell, 0, 1, new, weights)
     if before % RECENTRE_EVERY + new[0] >= RECENTRE_EVERY:
@@ -209,10 +212,14 @@ def _add_along(cell: Array, x: Array, w: Array, weights: Any) -> None:
 
 
 @step
-def _raise_peaks(peaks: Array, stride: int, x: Array, w: Array, weights: Any) -> None:
-    for i in range(x.size):
-        if _can_shift(x[i], 1.0 if weights is None else w[i]):
-            peaks[i * stride] = max(peaks[i * stride], abs(x[i]))
+def _raise_peaks(
+    peaks: Array, across: int, f: Array, o: Array, keep: Array, weights: Any, at: int, stride: int
+) -> None:
+    for i in range(keep.size):
+        pair = _pair(
+            f[i], o[i], keep[i], 1.0 if weights is None else weights[at + i * stride], (1.0, -1.0)
+        )
+        peaks[i * across] = max(peaks[i * across], abs(pair[0]) if _counts(pair) else 0.0)
 
 
 @kernel
@@ -233,8 +240,9 @@ def fold_across(
     keep: Array,
 ) -> None:
     """Fold rows that run along kept dimensions. Rows of the same cells must be adjacent."""
-    source = (forecast, observation, gate, second_gate, steps, limits, mix)
+    gates, stride = (gate, second_gate, steps, limits), steps[WEIGHTS]
     used = PEAK + 1 if peaks else WEIGHT if weights is None else PEAK
+    starts = np.zeros(_STARTS, np.int64)
     top = 0
     while top < len(rows):
         cells, bottom = rows[top, CELL], top
@@ -245,21 +253,23 @@ def fold_across(
             for k in range(used):
                 _copy(tile[k * PITCH :][:size], sums[k], cell, 1)
             for r in range(top, bottom):
-                x = tile[_VALUES + staged * PITCH :][:size]
-                w = tile[_WEIGHTS + staged * PITCH :][:size]
-                if size == TILE:
-                    _fetch_ahead(source, rows[min(r + AHEAD, bottom - 1)], first)
-                if _stage(x, keep, source, rows[r], first):
-                    staged += 1
+                kept = keep[staged * PITCH :][:size]
+                if _admit(kept, gates, rows[r], first):
+                    at_f, at_o = rows[r, FORECAST] + first, rows[r, OBSERVATION] + first
+                    at_w = rows[r, WEIGHTS] + first * stride
+                    starts[staged], starts[DEPTH + staged] = at_f, at_o
                     if weights is not None:
-                        _copy(w, weights, rows[r, WEIGHTS] + first * steps[WEIGHTS], steps[WEIGHTS])
+                        _copy(tile[_WEIGHTS + staged * PITCH :][:size], weights, at_w, stride)
                     if peaks:
-                        _raise_peaks(tile[PEAK * PITCH :], 1, x, w, weights)
+                        f, o = forecast[at_f:], observation[at_o:]
+                        _raise_peaks(tile[PEAK * PITCH :], 1, f, o, kept, weights, at_w, stride)
+                    staged += 1
                 if staged == DEPTH or (staged and r == bottom - 1):
-                    for k in range(staged, DEPTH):
+                    for k in range(staged, DEPTH):  # fill up with the first row, shut out
+                        starts[k], starts[DEPTH + k] = starts[0], starts[DEPTH]
                         for i in range(size):
-                            tile[uint64(_VALUES + k * PITCH + i)] = np.nan
-                    _add_across(tile, size, weights)
+                            keep[uint64(k * PITCH + i)] = 0
+                    _add_across(tile, size, (forecast, observation, mix), starts, keep, weights)
                     staged = 0
                 if (r - top + 1) % RECENTRE_EVERY == 0:
                     for i in range(size):
@@ -283,35 +293,33 @@ def fold_along(
     mix: tuple[float, float],
     length: int,
     peaks: bool,
-    tile: Array,
     keep: Array,
     labels: Array,
     cells_per_label: int,
 ) -> None:
     """Fold rows that run along reduced dimensions. A negative label leaves its values out."""
-    source = (forecast, observation, gate, second_gate, steps, limits, mix)
-    x, w, stride = tile[_VALUES:], tile[_WEIGHTS:], steps[LABELS]
+    gates, stride = (gate, second_gate, steps, limits), steps[WEIGHTS]
     for r in range(len(rows)):
         for first in range(0, length, TILE):
             size = min(TILE, length - first)
-            if not _stage(x[:size], keep, source, rows[r], first):
+            if not _admit(keep[:size], gates, rows[r], first):
                 continue
-            if size == TILE:
-                _fetch_ahead(source, rows[r], first + AHEAD * TILE)
-            if weights is not None:
-                start = rows[r, WEIGHTS] + first * steps[WEIGHTS]
-                _copy(w[:size], weights, start, steps[WEIGHTS])
-            start, left = rows[r, LABELS] + first * stride, 0
+            start, left = rows[r, LABELS] + first * steps[LABELS], 0
             while left < size:
-                label = labels[uint64(start + left * stride)]
-                right = left + 1 if stride else size
-                while right < size and labels[uint64(start + right * stride)] == label:
+                label = labels[uint64(start + left * steps[LABELS])]
+                right = left + 1 if steps[LABELS] else size
+                while right < size and labels[uint64(start + right * steps[LABELS])] == label:
                     right += 1
                 if label >= 0:
-                    cell = rows[r, CELL] + label * cells_per_label
-                    _add_along(sums[:, cell], x[left:right], w[left:right], weights)
+                    cell, at = rows[r, CELL] + label * cells_per_label, first + left
+                    f, o = (
+                        forecast[rows[r, FORECAST] + at :],
+                        observation[rows[r, OBSERVATION] + at :],
+                    )
+                    kept, at_w = keep[left:right], rows[r, WEIGHTS] + at * stride
+                    _add_along(sums[:, cell], f, o, kept, weights, at_w, stride != 0, mix)
                     if peaks:
-                        _raise_peaks(sums[PEAK, cell:], 0, x[left:right], w[left:right], weights)
+                        _raise_peaks(sums[PEAK, cell:], 0, f, o, kept, weights, at_w, stride)
                 left = right
 
 

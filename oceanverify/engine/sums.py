@@ -12,6 +12,7 @@ from oceanverify.engine import kernels as k
 from oceanverify.engine.blocks import Block, Gate
 
 Array = np.ndarray
+Strides = tuple[tuple[int, ...], ...]
 _OPEN_GATE = np.ones(1, np.uint8)
 _ONE_GROUP = np.zeros(1, np.int32)
 _SHORT_ROW = 16
@@ -28,19 +29,18 @@ class Sums:
         if 0 in block.shape:
             return
         self._weighted = block.weights is not None
+        forecast, observation, mix = (
+            _as_float(block.forecast),
+            _as_float(block.observation),
+            self._mix,
+        )
+        if observation.size == 1 and observation.item() == 0:  # errors alone
+            observation, mix = forecast, (mix[0], 0.0)
         gates = _two_gates(block.gates)
         limits = np.array([(g.lowest, g.span) for g in gates] + [(1, 0)] * (2 - len(gates)))
         gate_bytes = [gate.values.view(np.uint8) for gate in gates] + [None] * (2 - len(gates))
-        values = [_as_float(block.forecast), _as_float(block.observation)]
-        absent: Any = None, 0, (0,) * len(block.shape)
-        flat, starts, strides = zip(
-            *(
-                absent if a is None else flat_memory(a)
-                for a in (*values, *gate_bytes, block.weights, block.labels)
-            ),
-            strict=True,
-        )
-        rows, steps, length, across = _table(block.shape, block.kept, starts, strides)
+        operands = [forecast, observation, *gate_bytes, block.weights, block.labels]
+        flat, rows, steps, length, across = _in_rows(operands, block.shape, block.kept)
         first, second = (
             _OPEN_GATE if flat[g] is None else flat[g] for g in (k.GATE, k.SECOND_GATE)
         )
@@ -48,15 +48,13 @@ class Sums:
         per_label = math.prod(block.kept_shape)
         if across and block.labels is not None:
             rows = _rows_by_group(rows, labels, per_label)
-        arguments = (
-            *(self.rows, flat[k.FORECAST], flat[k.OBSERVATION], first, second, flat[k.WEIGHTS]),
-            *(rows, steps, limits, self._mix, length, self._peaks),
-            *(np.empty(k.TILE_SPACE), np.empty(k.TILE, np.uint8)),
-        )
+        values = flat[k.FORECAST], flat[k.OBSERVATION], first, second, flat[k.WEIGHTS]
+        arguments = self.rows, *values, rows, steps, limits, mix, length, self._peaks
+        keep = np.empty(k.DEPTH * k.PITCH, np.uint8)
         if across:
-            k.fold_across(*arguments)
+            k.fold_across(*arguments, np.empty(k.TILE_SPACE), keep)
         else:
-            k.fold_along(*arguments, labels, per_label)
+            k.fold_along(*arguments, keep, labels, per_label)
 
     def totals(self, weighted: bool) -> list[Array]:
         """The count, then under weights their sum and the sum of their squares."""
@@ -91,45 +89,57 @@ def _two_gates(gates: Sequence[Gate]) -> Sequence[Gate]:
     return Gate(merged, "merged"), gates[-1]
 
 
-def _table(
-    shape: tuple[int, ...],
-    kept: tuple[bool, ...],
-    starts: tuple[int, ...],
-    strides: tuple[tuple[int, ...], ...],
-) -> tuple[Array, Array, int, bool]:
-    """The rows, the steps along them, their length, and whether they run along kept dimensions."""
-    outer, steps, length, across = _axes(shape, kept, strides)
+def _in_rows(
+    operands: Sequence[Array | None], shape: tuple[int, ...], kept: tuple[bool, ...]
+) -> tuple[list[Any], Array, Array, int, bool]:
+    """Flat operands, their rows, the steps along a row, its length, and whether it is kept."""
+    absent: Any = None, 0, (0,) * len(shape)
+    found = [absent if array is None else flat_memory(array) for array in operands]
+    inner = _row_axes(shape, kept, tuple(steps for _, _, steps in found))
+    for column in (k.FORECAST, k.OBSERVATION, k.WEIGHTS) if inner else ():
+        step, array = found[column][2][inner[-1]], operands[column]
+        if array is not None and step != 1 and (step or column != k.WEIGHTS):
+            found[column] = flat_memory(_contiguous_along(array, shape, inner))
+    flat, starts, strides = zip(*found, strict=True)
+    steps = _steps(shape, kept, strides)
     rows = np.array([(*starts, 0)], np.int64)
-    for size, step in outer:
-        rows = (rows[:, None] + np.arange(size)[:, None] * step).reshape(-1, len(step))
-    return rows, steps, length, across
+    outer = [axis for axis, size in enumerate(shape) if size > 1 and axis not in inner]
+    for axis in sorted(outer, key=lambda axis: not kept[axis]):  # rows of one cell adjacent
+        rows = (rows[:, None] + np.arange(shape[axis])[:, None] * steps[axis]).reshape(
+            -1, k.CELL + 1
+        )
+    along = steps[inner[-1]].copy() if inner else np.zeros(k.CELL + 1, np.int64)
+    return list(flat), rows, along, math.prod(shape[axis] for axis in inner), bool(along[k.CELL])
 
 
 @functools.lru_cache(maxsize=256)
-def _axes(
-    shape: tuple[int, ...], kept: tuple[bool, ...], strides: tuple[tuple[int, ...], ...]
-) -> tuple[list[tuple[int, Array]], Array, int, bool]:
-    # Innermost first: join neighbours that every operand steps through as one axis.
-    axes: list[tuple[int, Array, bool]] = []
-    cell_step = 1
-    for axis in reversed(range(len(shape))):
-        if shape[axis] == 1:
-            continue
-        step = np.array([*(s[axis] for s in strides), cell_step * kept[axis]], np.int64)
-        cell_step *= shape[axis] if kept[axis] else 1
-        if axes and (step == axes[-1][0] * axes[-1][1]).all() and kept[axis] == axes[-1][2]:
-            axes[-1] = (axes[-1][0] * shape[axis], *axes[-1][1:])
+def _steps(shape: tuple[int, ...], kept: tuple[bool, ...], strides: Strides) -> Array:
+    """For each axis, the step of each operand and of the output."""
+    sizes = [size if is_kept else 1 for size, is_kept in zip(shape, kept, strict=True)]
+    output = [math.prod(sizes[axis + 1 :]) * kept[axis] for axis in range(len(shape))]
+    return np.array([*strides, output], np.int64).T
+
+
+@functools.lru_cache(maxsize=256)
+def _row_axes(shape: tuple[int, ...], kept: tuple[bool, ...], strides: Strides) -> tuple[int, ...]:
+    """The axes that a row runs along: the last ones that every operand steps through as one."""
+    steps = _steps(shape, kept, strides)
+    runs: list[tuple[int, ...]] = []
+    for axis in reversed([axis for axis, size in enumerate(shape) if size > 1]):
+        if runs and (steps[axis] == shape[runs[-1][0]] * steps[runs[-1][0]]).all():
+            runs[-1] = (axis, *runs[-1])
         else:
-            axes.append((shape[axis], step, kept[axis]))
-    axes = axes or [(1, np.zeros(len(strides) + 1, np.int64), False)]
-    inner = 0
-    if axes[0][0] < _SHORT_ROW:  # a strided long row beats a contiguous short one
-        possible = [i for i, (_, step, _) in enumerate(axes) if step[k.CELL] <= 1]
-        inner = max(possible, key=lambda i: axes[i][0])
-    length, steps, across = axes.pop(inner)
-    axes.reverse()
-    outer = sorted(axes, key=lambda axis: not axis[2])  # rows of one cell adjacent
-    return [(size, step) for size, step, _ in outer], steps, length, across
+            runs.append((axis,))
+    lengths = {run: math.prod(shape[a] for a in run) for run in runs if steps[run[-1], k.CELL] <= 1}
+    if not runs or lengths[runs[0]] >= _SHORT_ROW:
+        return runs[0] if runs else ()
+    return max(lengths, key=lengths.__getitem__)  # worth a copy, to make the rows long
+
+
+def _contiguous_along(array: Array, shape: tuple[int, ...], inner: tuple[int, ...]) -> Array:
+    spread = [shape[axis] if axis in inner else size for axis, size in enumerate(array.shape)]
+    last = range(-len(inner), 0)
+    return np.moveaxis(np.moveaxis(np.broadcast_to(array, spread), inner, last).copy(), last, inner)
 
 
 def _rows_by_group(rows: Array, labels: Array, per_label: int) -> Array:

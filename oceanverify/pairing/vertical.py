@@ -66,7 +66,7 @@ class Levels:
         """Observations without a depth are at the surface. One level is taken at the user's word."""
         if len(self.depths) > 1 and not self.reaches_surface:
             raise ValueError(
-                f"The observations have no depth, so are at the surface, but the"
+                f"The observations have no depth and count as surface, but the"
                 f" {label}'s top level is at {self.depths[self.top]:g}. Select a level."
             )
 
