@@ -127,19 +127,29 @@ def print_cost() -> None:
     sides = random.standard_normal((2, 365, 180, 360), np.float32)
     dims = "time", "lat", "lon"
     pairs = xr.Dataset({"forecast": (dims, sides[0]), "observation": (dims, sides[1])}, coords)
+    saved, over_time = partial(pairs.verify.moments, ["rmse"], False), {"dim": "time"}
+    daily, zonal = saved(dim=["lat", "lon"]), saved(dim="lon")
+    times = coords["time"].values[0] + np.sort(random.integers(365 * 24, size=10**6)).astype(
+        "m8[h]"
+    )
+    points = xr.Dataset({"error": ("obs", random.standard_normal(10**6))}, {"time": ("obs", times)})
     cases = {
-        "Moments, 365 days": (pairs.verify.moments(["rmse"], dim=["lat", "lon"]), None),
-        "Moments, 365 days x 180 latitudes": (pairs.verify.moments(["rmse"], dim="lon"), "time"),
-        "Moments, 365 days x 90 x 120 map": (
-            pairs.isel(lat=slice(90), lon=slice(120)).verify.moments(["rmse"], False, dim=[]),
-            "time",
-        ),
-        "Pairs, 365 x 180 x 360, to one score": (pairs, None),
-        "Pairs, 365 x 180 x 360, to a map": (pairs, "time"),
+        "Moments, 365 days": (daily, {}),
+        "Moments, 365 days, by season": (daily, {"by": "time.season"}),
+        "Moments, 365 x 180, to one score": (zonal, {}),
+        "Moments, 365 x 180, to 180 scores": (zonal, over_time),
+        "Moments, 365 x 180, to 180 scores by season": (zonal, over_time | {"by": "time.season"}),
+        "Moments, 365 x 30 x 360, to a map": (saved(dim=[]).isel(lat=slice(30)), over_time),
+        "Pairs, 365 x 180 x 360, to one score": (pairs, {}),
+        "Pairs, 365 x 180 x 360, to a map": (pairs, over_time),
+        "Pairs, a million points, to one score": (points, {}),
     }
     print("| From | RMSE, ms | Its interval, ms | Ratio |\n|---|---|---|---|")
-    for name, (data, dim) in cases.items():
-        calls = partial(data.verify.rmse, dim=dim), partial(data.verify.interval, "rmse", dim=dim)
+    for name, (data, options) in cases.items():
+        calls = (
+            partial(data.verify.rmse, **options),
+            partial(data.verify.interval, "rmse", **options),
+        )
         rounds = [[timeit.timeit(call, number=1) for call in calls] for _ in range(25)]
         score, interval = 1e3 * np.min(rounds, axis=0)
         print(f"| {name} | {score:.2f} | {interval:.2f} | {interval / score:.1f} |", flush=True)

@@ -15,13 +15,13 @@ Array = np.ndarray
 MOST_BATCHES = 64
 
 
-def batch_numbers(present: Array, runs: Array | None = None) -> tuple[Array, Array]:
+def batch_numbers(present: Array, runs: Array | None, most: int) -> tuple[Array, Array]:
     """For a table of (step, cell): each step's batch or -1, and each cell's count of batches."""
     from oceanverify.stats.uncertainty.kernels import number_batches  # loads Numba
 
     runs = np.arange(len(present)) if runs is None else runs
     numbers, counts = np.empty(present.shape, np.int32), np.empty(present.shape[1], np.int64)
-    number_batches(present.copy("C"), runs.astype(np.int32), MOST_BATCHES, numbers, counts)
+    number_batches(present.copy("C"), runs.astype(np.int32), most, numbers, counts)
     return numbers, counts
 
 
@@ -40,7 +40,7 @@ class Batches:
         from oceanverify.stats.uncertainty.kernels import pool_batches
 
         weights, first = rows[int(layout.weighted)], len(layout.totals)
-        numbers, count = batch_numbers((weights > 0).any(axis=1), runs)
+        numbers, count = batch_numbers(np.asarray((weights > 0).any(axis=1)), runs, MOST_BATCHES)
         (_, models, cells), most = weights.shape, count.max(initial=1)
         total = np.zeros((models, len(rows), cells))
         share = np.zeros((models, most, cells))

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from oceanverify.stats.uncertainty import spectrum
 from oceanverify.stats.uncertainty.batches import Batches
-from oceanverify.stats.uncertainty.spectrum import log_prior, standard_error
 from oceanverify.stats.uncertainty.statistic import Statistic
 
 Array = np.ndarray
@@ -26,30 +26,37 @@ def _by_count(batches: Batches) -> Iterator[tuple[int, Array]]:
         yield int(count), np.flatnonzero(batches.count == count)
 
 
+def _linearised(statistic: Statistic, batches: Batches, baseline: int | None) -> Array:
+    """The error of the estimate, as a sum with one term for each batch."""
+    terms = np.einsum("rbmc,rmc->bmc", batches.pull, statistic.gradient(batches.total))
+    # A heavy batch draws the total towards itself, which hides part of its departure.
+    return contrast(terms * ((1 - 1 / batches.count) / (1 - batches.share)), baseline)
+
+
+def _columns(series: Array, count: int, cells: Array) -> Array:
+    return series[:count].take(cells, axis=2).reshape(count, -1)
+
+
 def analytic(
     statistic: Statistic, batches: Batches, baseline: int | None, evenness: Array
 ) -> Array:
-    """Linearise the metric, so that its error is a sum with one term for each batch."""
-    terms = np.einsum("rbmc,rmc->bmc", batches.pull, statistic.gradient(batches.total))
-    # A heavy batch draws the total towards itself, which hides part of its departure.
-    terms = contrast(terms * ((1 - 1 / batches.count) / (1 - batches.share)), baseline)
-    found = np.full((2, *evenness.shape), np.nan)
+    """Linearise the metric, and fit the spectrum of its terms."""
+    terms, found = _linearised(statistic, batches, baseline), np.full((2, *evenness.shape), np.nan)
     for count, cells in _by_count(batches):
-        columns = terms[:count, :, cells].reshape(count, -1)
         prior: Array | float = 0.0  # a difference is not skewed, and needs no guide
         if baseline is None:
-            prior = log_prior(batches.pull[0][:count, :, cells].reshape(count, -1))
-        each = standard_error(columns, evenness[:, cells].ravel(), prior)
-        found[..., cells] = np.reshape(each, (2, -1, len(cells)))
+            prior = spectrum.log_prior(_columns(batches.pull[0], count, cells))
+        own = _columns(terms, count, cells), evenness[:, cells].ravel()
+        found[..., cells] = np.reshape(spectrum.standard_error(*own, prior), (2, -1, len(cells)))
     return found
 
 
 @functools.lru_cache(maxsize=64)
-def _resamples(seed: int, count: int) -> tuple[Array, float, float]:
+def _resamples(seed: int, count: int) -> tuple[Array, Array, Array]:
     """How often each stationary resample draws each batch.
 
-    Also the share of the true variance that these resamples show for independent batches, and
-    the degrees of freedom of that variance.
+    Cutting a series into blocks loses part of its variance. So this also gives, for each degree of
+    persistence, the share that these resamples show, and its degrees of freedom.
     """
     random = np.random.default_rng([seed, count])
     position = np.arange(count)
@@ -58,27 +65,34 @@ def _resamples(seed: int, count: int) -> tuple[Array, float, float]:
     origin = np.take_along_axis(random.integers(count, size=start.shape), start, axis=1)
     draws = np.zeros(start.shape)
     np.add.at(draws, (np.arange(RESAMPLES)[:, None], (origin + position - start) % count), 1)
-    covariance = np.cov(draws.T)
-    return draws, covariance.trace() / count, covariance.trace() ** 2 / (covariance**2).sum()
+    true = spectrum.covariances(count)
+    seen = np.cov(draws.T) @ true
+    mean, square = np.einsum("sii->s", seen), np.einsum("sij,sji->s", seen, seen)
+    return draws, mean / true.sum(axis=(1, 2)), mean**2 / square
+
+
+def _resampled(statistic: Statistic, batches: Batches, cells: Array, draws: Array) -> Array:
+    """The metric for each resample, model and cell."""
+    total, first, count = batches.total[..., cells], statistic.first_mean, draws.shape[1]
+    weight = np.tensordot(draws, batches.share[:count, :, cells], 1)
+    shifts = np.tensordot(draws, batches.pull[:, :count, :, cells], (1, 1)).swapaxes(0, 1) / weight
+    shifts[1::2] -= shifts[::2] ** 2
+    moments = total[first:, None] + shifts
+    moments[1::2] = np.maximum(moments[1::2], 0)
+    return np.broadcast_to(statistic.value([*total[:first], *moments], total), weight.shape)
 
 
 def bootstrap(
     seed: int, statistic: Statistic, batches: Batches, baseline: int | None, evenness: Array
 ) -> Array:
     """Score stationary resamples of the batches. All cells of one length share their draws."""
-    found, first = np.full((2, *evenness.shape), np.nan), statistic.first_mean
+    terms, found = _linearised(statistic, batches, baseline), np.full((2, *evenness.shape), np.nan)
     for count, alike in _by_count(batches):
-        draws, shown, freedom = _resamples(seed, count)
+        draws, *tables = _resamples(seed, count)
         for cells in np.array_split(alike, -(-len(alike) // 64)):
-            total = batches.total[..., cells]
-            weight = np.tensordot(draws, batches.share[:count, :, cells], 1)
-            shifts = np.tensordot(draws, batches.pull[:, :count, :, cells], (1, 1)).swapaxes(0, 1)
-            shifts /= weight
-            shifts[1::2] -= shifts[::2] ** 2
-            moments = total[first:, None] + shifts
-            moments[1::2] = np.maximum(moments[1::2], 0)
-            values = statistic.value([*total[:first], *moments], total)
-            values = contrast(np.broadcast_to(values, weight.shape), baseline)
+            values = contrast(_resampled(statistic, batches, cells, draws), baseline)
+            memory = spectrum.persistence(_columns(terms, count, cells)).reshape(-1, len(cells))
+            shown, freedom = (np.interp(memory, spectrum.CORRELATIONS[:, 0], t) for t in tables)
             found[0][:, cells] = (values - values[0]).std(axis=0, ddof=1) / np.sqrt(shown)
             found[1][:, cells] = freedom * evenness[:, cells]
     return found

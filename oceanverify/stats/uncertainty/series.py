@@ -14,13 +14,13 @@ from oceanverify.engine.reduce import Cells, given
 from oceanverify.engine.sample import GROUP, Sample
 from oceanverify.stats.uncertainty.batches import MOST_BATCHES, Batches
 from oceanverify.stats.uncertainty.statistic import Statistic
-from oceanverify.stats.uncertainty.steps import STEP, in_batches
+from oceanverify.stats.uncertainty.steps import STEP, within_groups
 
 Array = np.ndarray
 # Past this many cells times steps, all cells share their batches, which the pass itself pools.
 MOST_SEPARATE_STEPS = 1 << 20
 # The moments of one tile of a map. Lazy tiles are larger, as each may read the files again.
-TILE_BYTES, LAZY_TILE_BYTES = 16e6, 200e6
+TILE_BYTES, LAZY_TILE_BYTES = 16e6, 160e6
 _SLAB = 1 << 16  # steps times cells, so that temporaries stay in cache
 
 
@@ -35,7 +35,9 @@ def over_series(
     stored = _stored_series(sample, steps, statistic.layout.names)
     cells = math.prod([*sample.recipe.group_sizes, *(sample.sizes[dim] for dim in sample.kept)])
     if cells * len(steps.groups) > MOST_SEPARATE_STEPS and len(steps.groups) > MOST_BATCHES:
-        steps = in_batches(sample, steps)
+        steps = within_groups(sample, steps, MOST_BATCHES)
+    elif sample.groupings and steps.labels.size == len(steps.groups) > 0:
+        steps = within_groups(sample, steps, len(steps.groups))  # only to save work
     if not len(steps.groups):
         steps = Grouping(STEP, np.arange(1), steps.labels)
     runs = steps.labels.values if stored else None

@@ -11,11 +11,23 @@ import functools
 import numpy as np
 
 Array = np.ndarray
-_CORRELATIONS = np.linspace(-0.2, 0.9, 12)[:, None]  # of neighbouring terms, one for each shape
+CORRELATIONS = np.linspace(-0.3, 0.9, 13)[:, None]  # of neighbouring terms, one for each shape
 # These three were set by simulation. benchmarks/calibration.py checks them on other draws.
 _LEAN_TO_INDEPENDENCE = 1.5
 _LEAN_TO_THE_ERRORS = 18.0
 _WEIGHT_OF_DISAGREEMENT = 0.3
+
+
+def covariances(count: int) -> Array:
+    """The covariance matrix of `count` terms under each shape."""
+    position = np.arange(count)
+    return np.asarray(CORRELATIONS[..., None] ** np.abs(position[:, None] - position))
+
+
+def persistence(terms: Array) -> Array:
+    """Each centred column's lag-1 autocorrelation, corrected for its bias, from 0 to 0.95."""
+    lag_one = np.einsum("ij,ij->j", terms[1:], terms[:-1]) / np.einsum("ij,ij->j", terms, terms)
+    return np.asarray(np.fmin(np.fmax(lag_one + (1 + 4 * lag_one) / len(terms), 0), 0.95))
 
 
 @functools.cache
@@ -24,8 +36,7 @@ def _shapes(count: int) -> tuple[Array, Array, Array]:
     position = np.arange(count)
     cosines = np.cos(np.outer(np.pi * position / count, position + 0.5))
     cosines[1:] *= np.sqrt(2)
-    covariances = _CORRELATIONS[..., None] ** np.abs(position[:, None] - position)
-    variances = (cosines @ covariances * cosines).sum(axis=2)
+    variances = (cosines @ covariances(count) * cosines).sum(axis=2)
     ratios = variances[:, :1] / variances[:, 1:]
     return cosines[1:], ratios, np.log(ratios).sum(axis=1, keepdims=True) / 2
 
@@ -37,11 +48,9 @@ def log_prior(errors: Array) -> Array:
     the narrowest intervals to the worst estimates. The errors show their persistence r more
     surely, and their squares then have about r².
     """
-    lag_one = np.einsum("ij,ij->j", errors[1:], errors[:-1]) / np.einsum("ij,ij->j", errors, errors)
-    unbiased = np.fmin(np.fmax(lag_one + (1 + 4 * lag_one) / len(errors), 0), 0.95)
-    shortfall = np.maximum(unbiased**2 - np.maximum(_CORRELATIONS, 0), 0)
+    shortfall = np.maximum(persistence(errors) ** 2 - np.maximum(CORRELATIONS, 0), 0)
     return np.asarray(
-        -_LEAN_TO_THE_ERRORS * shortfall - _LEAN_TO_INDEPENDENCE * np.abs(_CORRELATIONS)
+        -_LEAN_TO_THE_ERRORS * shortfall - _LEAN_TO_INDEPENDENCE * np.abs(CORRELATIONS)
     )
 
 

@@ -9,7 +9,6 @@ from oceanverify.cf import is_datetime
 from oceanverify.chunks import load_coordinate
 from oceanverify.engine.groups import Grouping, grouping
 from oceanverify.engine.sample import Sample
-from oceanverify.pairing.calendars import DAY, months_and_seconds
 from oceanverify.stats.uncertainty.batches import batch_numbers
 
 STEP = "step of the series"
@@ -41,8 +40,7 @@ def steps_along(sample: Sample, along: Hashable) -> Grouping:
     labels = load_coordinate(pairs.coords[name]).to_base_variable()
     places = [pairs.coords[n].dims for kind, n in pairs.axes.items() if kind == "latitude"]
     if is_datetime(labels) and dims != (name,) and dims in (("obs",), *places):
-        months, seconds = months_and_seconds(labels.values.ravel())
-        labels = xr.Variable(dims, (32 * months + seconds // DAY).reshape(labels.shape))
+        labels = xr.DataArray(labels).dt.floor("D").variable
     elif labels.dtype.kind in "US" or (labels.dtype.kind == "O" and not is_datetime(labels)):
         raise ValueError(f"along={along!r} holds names, which have no order; use times or numbers.")
     return grouping(STEP, labels, None)
@@ -56,8 +54,8 @@ def _is_rising(coordinate: xr.Variable) -> bool:
     return bool((values[1:] > values[:-1]).all())
 
 
-def in_batches(sample: Sample, steps: Grouping) -> Grouping:
-    """Runs of steps, counted within each group so that a season has as many as a year."""
+def within_groups(sample: Sample, steps: Grouping, most: int) -> Grouping:
+    """Each group's own steps, in at most `most` runs, so that a season has as many as a year."""
     step, group, count = steps.labels, xr.Variable((), 0), 1
     for position, each in enumerate(sample.groupings):
         name = f"labels {position}"
@@ -70,5 +68,5 @@ def in_batches(sample: Sample, steps: Grouping) -> Grouping:
     present = np.zeros((len(steps.groups) + 1, count), bool)
     present[places] = True
     present[-1] = False  # pairs without a time
-    batch = batch_numbers(present)[0][places]
+    batch = batch_numbers(present, None, most)[0][places]
     return Grouping(STEP, np.arange(batch.max(initial=0) + 1), step.copy(data=batch))
