@@ -5,8 +5,7 @@ import pytest
 import scipy.stats
 import xarray as xr
 
-import oceanverify  # noqa: F401
-from oceanverify.stats.brassington import expected_mae, expected_rmse, sample_size
+from oceanverify import expected_mae, expected_rmse, sample_size
 
 
 def trials(k, count, draw="standard_normal", seed=0):

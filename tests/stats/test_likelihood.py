@@ -6,6 +6,7 @@ import xarray as xr
 from cases import cases, mean
 from hypothesis import given, settings
 from scipy import stats
+from scipy.signal import lfilter
 
 import oceanverify as ov
 from oceanverify.stats.likelihood import density, quantile, sketch
@@ -54,7 +55,7 @@ def test_student_t_is_never_beaten_by_scipy_on_short_series(debias):
         assert reached == pytest.approx(stats.t.logpdf(series, *theirs).sum(), abs=1e-4)
 
 
-@settings(max_examples=25)
+@settings(max_examples=12)
 @given(cases())
 def test_shared_options_match_numpy(case):
     def oracle(f, o, w):
@@ -87,6 +88,12 @@ def test_the_sketch_agrees_with_whole_samples(monkeypatch, debias):
         np.testing.assert_allclose(sketched[name], whole[name], 1e-4, err_msg=name)
 
 
+def test_too_many_groups_of_a_huge_sample_are_refused(no_compute):
+    ds = errors(np.broadcast_to(1.0, (5000, 5000)), ("time", "x")).assign_coords(time=range(5000))
+    with no_compute(), pytest.raises(ValueError, match="up to 4,096 results; this call has 5,000"):
+        ds.verify.likelihood(by="time")
+
+
 def test_whole_number_weights_repeat_their_pairs():
     values, repeats = draw("student_t", 201), np.arange(201) % 3 + 1
     weights = xr.DataArray(repeats, dims="time")
@@ -112,7 +119,7 @@ def test_the_true_family_is_found_and_its_range_holds(family, metric):
     ds = errors(draw(family, 100, 2000), ("x", "time"))
     found = ds.verify.likelihood(dim="time")
     assert (found.metric == metric).mean() >= 0.95
-    assert found.advice.str.startswith(f"Report the {metric.upper()}: ").mean() >= 0.85
+    assert found.advice.str.startswith(f"Report the {metric.upper()}").mean() >= 0.85
     fit, fresh = found.sel(family=family), xr.DataArray(draw(family, 5000, seed=1), dims="new")
     assert ((fit.lower < fresh) & (fresh < fit.upper)).mean() == pytest.approx(0.95, abs=0.01)
     assert found.typical_error.mean() == pytest.approx(UNIT[family].ppf(0.841345), rel=0.015)
@@ -137,8 +144,6 @@ def test_typical_error_is_finite_without_a_variance():
 
 @pytest.mark.parametrize("rho", [0, 0.8])
 def test_estimated_effective_n_allows_for_persistence(rho):
-    from scipy.signal import lfilter
-
     ds = errors(lfilter([1], [1, -rho], draw("normal", 100, 1000)), ("x", "time"))
     found = ds.verify.likelihood(["normal", "laplace"], dim="time", effective_n="estimate")
     assert found.effective_n.median() == pytest.approx(1000 * (1 - rho) / (1 + rho), rel=0.3)

@@ -40,7 +40,7 @@ FAMILIES = {
         student.quantile,
         free=2,
         metrics=("mad", "mad"),
-        reports=("the MAD", "the median error and the MAD"),
+        reports=("the MAD and the median error",) * 2,
         reason="the errors are closest to Student-t, so a few large ones sway the RMSE",
     ),
     "zero_inflated_lognormal": Family(

@@ -173,9 +173,9 @@ def _fit_series(
     best = minimize(
         lambda at: math.asinh(-log_density(at)),  # tames trial steps into steep, light tails
         max(starts, key=log_density),
-        method="L-BFGS-B",
+        method="SLSQP",
         bounds=_BOUNDS + [(None, None)] * debias,
-        options={"ftol": 1e-11},
+        options={"ftol": 1e-11, "maxiter": 500},
     ).x
     log_scale, growth, phi, beta, log_xi, centre = (*best, 0.0)[:6]
     if math.exp(log_scale) * (1 - growth + growth * sizes.min()) < 1e-5:

@@ -22,6 +22,7 @@ Array = np.ndarray
 Values = Callable[[Block], Array]
 Statistic = Callable[[Array, Array], Any]
 SMALLEST_SKETCHED = 1 << 14  # pairs for each result
+MOST_SKETCHES = 4096  # 100 MB, or twice that with signs
 _OCTAVES = 256  # those of float32, beyond which values count as missing
 _ROWS_AT_ONCE = 64
 
@@ -35,6 +36,12 @@ def over_weighted_values(
     """
     groups, size = math.prod(sample.recipe.group_sizes), pairs_per_cell(sample)
     cells = cell_count(sample)
+    if size > LARGEST_WHOLE_SAMPLE and cells > MOST_SKETCHES:
+        raise ValueError(
+            f"Where over {LARGEST_WHOLE_SAMPLE:,} pairs are reduced, Student-t is fitted for up to"
+            f" {MOST_SKETCHES:,} results; this call has {cells:,}. Ask for fewer groups, select"
+            " part of the data, or use families=['normal', 'laplace']."
+        )
     if size > LARGEST_WHOLE_SAMPLE or (cells <= 1024 and size >= SMALLEST_SKETCHED * groups):
         bits = 4 if cells <= 64 else 3 if cells <= 512 else 2  # keeps a state to tens of MB
         return reduce(sample, _Sketch(names, values, statistic, signed, bits))

@@ -106,7 +106,8 @@ class _Estimates:
     @cached_property
     def log_density(self) -> Array:
         p, p_at_zero = self.zero_probability, self.zero_probability_at_zero
-        paired = normal_log_density(self.scale) - (self.log_forecast - self.log_bias)
+        scale = np.where(self.scale > 0, self.scale, np.nan)  # equal ratios have no maximum
+        paired = normal_log_density(scale) - (self.log_forecast - self.log_bias)
         own = normal_log_density(self.missed_log_std) - self.missed_log_mean
         parts = [
             (self.false, np.log(p)),
