@@ -8,18 +8,17 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf import find_axis
 from oceanverify.cf.geometry import is_sea, land_masks
 from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.cf.units import is_present
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.plot.curves import grouping_by, keeping
-from oceanverify.plot.places import position_names, western_edge
+from oceanverify.plot.draw.canvas import scored_span
+from oceanverify.plot.places import MOST_CELLS, position_names, surface_of, western_edge
 from oceanverify.stats.scores import score
 from oceanverify.stats.table import Request
 
-MOST_CELLS = 1_100_000  # a global grid of a quarter degree, which is more than a page can show
 _SIZES = np.array([0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.25, 0.5, 1, 2, 3, 5, 10])
 _EAST, _NORTH = "box east", "box north"
 
@@ -38,7 +37,7 @@ def by_place(
         return score(pairs, request, **keeping(pairs, list(sizes), options))
     if resolution is not None and not 0 < resolution <= 90:
         raise ValueError(f"resolution is a box's width in degrees, up to 90; got {resolution!r}.")
-    across = float(np.clip(math.sqrt(count) / 4, 12, 90)) if moving else 700
+    across = float(np.clip(math.sqrt(count) / 2, 30, 72)) if moving else 700
     boxed, groups = _in_boxes(pairs, longitude, latitude, resolution, across)
     result = score(boxed, request, **grouping_by(groups, options))
     renamed = {
@@ -46,7 +45,10 @@ def by_place(
         for name in result.coords
         if str(name).startswith((_EAST, _NORTH))
     }
-    return result.drop_vars(names, errors="ignore").rename(renamed)
+    result = result.drop_vars(names, errors="ignore").rename(renamed).compute()
+    return result.isel(
+        {dim: scored_span(result, dim) for dim in ("longitude_bins", "latitude_bins")}
+    )
 
 
 def _in_boxes(
@@ -59,8 +61,8 @@ def _in_boxes(
     positions = {_EAST: east, _NORTH: north.clip(max=90 - 1e-9)}
     ranges = {name: (float(v.min()), float(v.max())) for name, v in positions.items()}
     if width is None:
-        span = max(high - low for low, high in ranges.values())
-        width = float(_SIZES[min(np.searchsorted(_SIZES, span / across), len(_SIZES) - 1)])
+        span = max(high - low for low, high in ranges.values()) or 1  # one station
+        width = float(_SIZES.take(np.searchsorted(_SIZES, span / across), mode="clip"))
     numbers = {
         n: (math.floor(lo / width), math.floor(hi / width)) for n, (lo, hi) in ranges.items()
     }
@@ -80,12 +82,7 @@ def _in_boxes(
 
 def land_of(field: xr.DataArray) -> xr.DataArray:
     """True on land: where booleans say so, or a model's field is missing at its top level."""
-    horizontal = [dim for name in position_names(field) for dim in field[name].dims]
-    first = {dim: 0 for dim in field.dims if dim not in horizontal}
-    if (depth := find_axis(field, "depth")) in first:
-        first[depth] = int(np.abs(field[depth].values).argmin())
-    stride = math.ceil(math.sqrt(field.isel(first).size / MOST_CELLS))
-    top = field.isel({**first, **dict.fromkeys(horizontal, slice(None, None, stride))}).compute()
+    top = surface_of(field).compute()
     if top.dtype == bool:
         return top
     sea = top.variable.copy(data=is_present(top.values))

@@ -17,6 +17,11 @@ def can_rank(metric: str) -> bool:
     return labels.best_of(metric) is not None and not labels.is_two_sided(metric)
 
 
+def _distance_name(score: xr.DataArray) -> str:
+    best, name = labels.best_of(score.name), labels.short_name(score)
+    return f"{best:g} − {name}" if best else name
+
+
 def changes(scores: xr.Dataset, p_values: Mapping[str, xr.DataArray], baseline: str) -> xr.Dataset:
     """Along `metric`: the `change`, in percent, of each distance from a perfect score.
 
@@ -29,7 +34,7 @@ def changes(scores: xr.Dataset, p_values: Mapping[str, xr.DataArray], baseline: 
         reference = distance.sel(model=baseline, drop=True)
         change = 100 * (distance.drop_sel(model=baseline) / reference.where(reference > 0) - 1)
         parts.append(xr.Dataset({"change": change, "p_value": p_value.sel(model=change["model"])}))
-    metrics = xr.Variable("metric", [labels.short_name(scores[name]) for name in p_values])
+    metrics = xr.Variable("metric", [_distance_name(scores[name]) for name in p_values])
     joined = xr.concat(parts, metrics, coords="minimal", compat="override", join="exact")
     return joined.assign_attrs(baseline=baseline)
 

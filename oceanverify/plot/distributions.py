@@ -44,11 +44,12 @@ class _Counter:
         for block in blocks:
             usable = block.usable()
             with np.errstate(all="ignore"):
-                arrays = self.position(block), block.cells(), block.weights
-            position, cell, weights = (
-                None if array is None else np.broadcast_to(array, block.shape)[usable]
-                for array in arrays
-            )
+                arrays = (
+                    self.position(block),
+                    block.cells(),
+                    1.0 if block.weights is None else block.weights,
+                )
+            position, cell, weights = (np.broadcast_to(a, block.shape)[usable] for a in arrays)
             numbers = np.clip(np.nan_to_num(position), 0, self.fields - 1).astype(np.intp)
             state += np.bincount(numbers * cells + cell, weights, len(state))
         return state.reshape(self.fields, cells)
@@ -84,7 +85,7 @@ def _quantiles(sample: Sample, shares: Array) -> xr.Dataset:
         )
     formulas = {"n": metrics.n, "centre": metrics.bias, "spread": metrics.error_std}
     known = evaluate_over(sample, formulas)
-    found = as_dataset(sample, known, dict.fromkeys(known, {})).compute()
+    found = as_dataset(sample, known, {name: {} for name in known}).compute()
     unit = _FINEST * found["spread"]
     counter = _Counter(_fine_position, _FINE_BINS, partial(_fine_quantiles, shares), len(shares))
     scales = {"centre": known["centre"], "unit": _FINEST * known["spread"]}

@@ -27,7 +27,7 @@ def diagram(pairs: Pairs, *, ax: Axes | None = None, **options: Unpack[Options])
 def taylor(pairs: Pairs, *, ax: Axes | None = None, **options: Unpack[Options]) -> Any:
     """Taylor's diagram of standard deviation, correlation and centred RMSE. It hides any bias.
 
-    Where the points have different observations, each is scaled by its own. Returns a list of lines.
+    Points with different observations are each scaled by their own. Returns a list of lines.
     """
     metrics = ["forecast_std", "observation_std", "correlation"]
     return diagrams.taylor(summary(pairs, metrics, **options), ax)

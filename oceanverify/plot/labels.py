@@ -112,8 +112,8 @@ def selection(result: xr.DataArray | xr.Dataset) -> str:
         for name, coordinate in result.coords.items()
         if not coordinate.ndim
         and (
-            name in ("variable", "model", "stage", "region", "season", "month", "year")
-            or kind_of(coordinate) in ("lead", "depth")
+            name in ("variable", "model", "lead", "stage", "region", "season", "month", "year")
+            or kind_of(coordinate) == "depth"
         )
     ]
     return ", ".join(names_along(scalar)[0] for scalar in scalars)

@@ -38,6 +38,7 @@ _REASONS = {
     "missing_weight": "No weight",
     "not_shared": "Another model has no forecast there",
 }
+_PLACES = {"rmse": -4, "mae": -3, "bias": -2, "tesd": -1, "n": 1}  # a phone shows the first columns
 _COMPANIONS = ("_lower", "_upper", "_p_value", "_p_adjusted")
 Cell = tuple[str, str]  # a value, and a remark under it
 
@@ -62,6 +63,7 @@ def _table(case: Case, name: str) -> Table:
         for score, values in result.items()
         if "model" in values.dims and not str(score).endswith(_COMPANIONS)
     ]
+    scores.sort(key=lambda score: _PLACES.get(score, 0))
     dims = sorted(result[scores[0]].dims, key=lambda dim: {"model": 0, "lead": 1}.get(str(dim), 2))
     result = result.transpose(*dims, ...)
     keys = [labels.values_text(result[dim]) for dim in dims]

@@ -82,6 +82,7 @@ def qc_stages(
         texts = [labels.literal(f"{stage}\n{n:,.0f} pairs") for stage, n in stages]
         own.set_yticks(rows, texts, fontsize="small")
         own.set_ylim(len(rows) - 0.6, -0.4)
+        own.locator_params(axis="x", nbins=5)
         what = "Error" if len(names) > 1 else labels.short_name(result[names[0]])
         canvas.label_axes(own, labels.with_units(what, result[names[0]]), "QC stage")
     canvas.share_limits([own for own, _ in parts], "x")

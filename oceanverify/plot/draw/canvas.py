@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
+from matplotlib.ticker import FixedLocator
 from matplotlib.transforms import offset_copy
 
 from oceanverify.plot.labels import literal, names_along, selection
@@ -24,6 +25,17 @@ GUIDE = "0.45"
 SIZE = (5.2, 4.0)  # inches
 LAYOUT: Any = "compressed"  # unlike "constrained", it allows for axes of fixed shape
 MOST_MEMBERS = 24  # lines or panels in a figure
+
+
+class UndrawableError(ValueError):
+    """A result that is sound, but empty or too large for a figure."""
+
+    @property
+    def reason(self) -> str:
+        return str(self.args[0])
+
+    def __str__(self) -> str:
+        return " ".join(self.args)
 
 
 def new_axes(rows: int, columns: int, size: tuple[float, float]) -> list[Axes]:
@@ -56,9 +68,9 @@ def tidy(result: Result, own: Sequence[Hashable] = ()) -> tuple[Result, list[Has
 
 def count_members(result: Any, dims: Sequence[Hashable], what: str, most: int) -> int:
     if (count := math.prod(result.sizes[dim] for dim in dims)) > most:
-        raise ValueError(
-            f"That would be {count:,} {what}, along {list(dims)}; the most is {most}. Select"
-            f" fewer, as in ds.isel({dims[-1]}=0), or pool them with dim= or by=."
+        raise UndrawableError(
+            f"That would be {count:,} {what}, along {list(dims)}; the most is {most}.",
+            f"Select fewer, as in ds.isel({dims[-1]}=0), or pool them with dim= or by=.",
         )
     return count
 
@@ -112,7 +124,11 @@ def wrapped(text: str, width: int) -> str:
 
 def _characters_across(ax: Axes) -> int:
     points = 72 * ax.get_position(original=True).width * ax.figure.bbox.width / ax.figure.dpi
-    return max(int(points / (0.52 * FontProperties(size="small").get_size_in_points())), 20)
+    across = int(points / (0.52 * FontProperties(size="small").get_size_in_points()))
+    if isinstance(ax.yaxis.get_major_locator(), FixedLocator):  # long names of rows take room
+        lines = (line for text in ax.get_yticklabels() for line in text.get_text().splitlines())
+        across -= max(max(map(len, lines), default=0) - 12, 0)
+    return max(across, 20)
 
 
 def title(ax: Axes, text: str) -> None:
@@ -134,7 +150,7 @@ def legend(axes: Sequence[Axes], entries: Mapping[str, Any]) -> None:
     if not entries:
         return
     ax, across = axes[0], _characters_across(axes[0]) * min(len(axes), 2)
-    names = [wrapped(name, across - 8) for name in entries]
+    names = [wrapped(name, max(across - 8, 20)) for name in entries]
     widths = np.array([len(name) + 5 for name in names])
     fitting = (
         count
@@ -155,7 +171,14 @@ def legend(axes: Sequence[Axes], entries: Mapping[str, Any]) -> None:
 
 def require_values(values: Any) -> None:
     if not np.isfinite(values).any():
-        raise ValueError(
-            "There is nothing to draw: no score is defined. ds.verify.counts() says how many"
-            " pairs were used, and why others were left out."
+        raise UndrawableError(
+            "No score is defined, so there is nothing to draw.",
+            "ds.verify.counts() says how many pairs were used, and why others were left out.",
         )
+
+
+def scored_span(score: xr.DataArray, dim: Hashable) -> slice:
+    """From the first to the last position along a dimension at which there is a score."""
+    require_values(score)
+    scored = np.flatnonzero(score.notnull().any([other for other in score.dims if other != dim]))
+    return slice(scored[0], scored[-1] + 1)

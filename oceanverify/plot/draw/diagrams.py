@@ -71,7 +71,8 @@ def taylor(scores: xr.Dataset, ax: Axes | None = None) -> Any:
         x, y = x[inside] + reference, y[inside]
         (arc,) = ax.plot(x, y, "--", color=GUIDE, linewidth=0.7, zorder=1)
         if len(x) > 20:
-            ax.text(x[len(x) // 2], y[len(x) // 2], f"{distance:g}", zorder=1.5, **_ON_LINE)
+            at = 3 * len(x) // 4  # good forecasts lie near the top of an arc
+            ax.text(x[at], y[at], f"{distance:g}", zorder=1.5, **_ON_LINE)
     star = ax.plot(reference, 0, "k*", markersize=11, clip_on=False, zorder=2.5)
     entries |= {"Observations": star[0], "Centred RMSE": arc}
     ax.set(xticks=ticks, yticks=[] if is_half else ticks, aspect="equal")

@@ -35,7 +35,11 @@ def histogram(result: xr.Dataset, log: bool = False, ax: Axes | None = None) -> 
         drawn.append((part["density"].values, edges.values, bars))
         entries: dict[str, Any] = {"Errors": bars}
         for name, i, fitted in _fits(part):
-            style = {"color": COLOURS[i], "linestyle": DASHES[i % len(DASHES)], "linewidth": 1.4}
+            style: dict[str, Any] = {
+                "color": COLOURS[i],
+                "linestyle": DASHES[i % len(DASHES)],
+                "linewidth": 1.4,
+            }
             entries[name] = own.plot(fitted["error"], fitted, **style)[0]
         note = f"{int(part['n']):,} pairs"
         if part["outside"] > 0:
@@ -47,7 +51,7 @@ def histogram(result: xr.Dataset, log: bool = False, ax: Axes | None = None) -> 
             own.set(yscale="log", ylim=(seen.min() / 2, peak * (2 * peak / seen.min()) ** 0.16))
         else:
             own.set_ylim(0, 1.16 * peak)
-        own.set_xlim(edges[0], edges[-1])
+        own.set_xlim(*edges.values[[0, -1]])
         across = labels.with_units("Forecast − observation", edges)
         canvas.label_axes(own, across, f"Density (per {units})" if units else "Density", grid=None)
     canvas.legend([own for own, _ in parts], entries)
@@ -66,7 +70,12 @@ def qq(result: xr.Dataset, ax: Axes | None = None) -> Any:
     for own, part in parts:
         entries = {}
         for name, i, fitted in _fits(part):
-            style = {"color": COLOURS[i], "marker": MARKERS[i], "markersize": 3, "linewidth": 0.8}
+            style: dict[str, Any] = {
+                "color": COLOURS[i],
+                "marker": MARKERS[i],
+                "markersize": 3,
+                "linewidth": 0.8,
+            }
             lines += own.plot(fitted.where(np.isfinite(fitted)), part["error"], **style)
             entries[name] = lines[-1]
         entries["Perfect fit"] = own.plot(ends, ends, "--", color=GUIDE, linewidth=1, zorder=1)[0]

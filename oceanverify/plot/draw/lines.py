@@ -33,10 +33,8 @@ def against(result: xr.Dataset, metric: str, dim: Hashable, ax: Axes | None = No
     """
     names = [metric, *(name for name in ("lower", "upper") if name in result)]
     result, others = canvas.tidy(result[names].sortby(dim), [dim])
-    canvas.require_values(result[metric])
     downward = labels.kind_of(result[dim]) == "depth"
-    scored = np.flatnonzero(result[metric].notnull().any(others))
-    result = result.isel({dim: slice(scored[0], scored[-1] + 1)})
+    result = result.isel({dim: canvas.scored_span(result[metric], dim)})
     # Models are what is compared, so they share axes; a second dimension splits the panels.
     split = others[1:] if ax is None else []
     parts = canvas.panels(result, split, ax, PROFILE_SIZE if downward else canvas.SIZE)
@@ -59,14 +57,17 @@ def _lines(
     palette = canvas.colours(count // inner, ordered)
     positions, along_label = _positions(result[dim])
     downward = labels.kind_of(result[dim]) == "depth"
-    lines, entries = [], {}
+    lines = []
+    entries: dict[str, Any] = {}
     for i, (name, part) in enumerate(canvas.members(result, others)):
         colour, values = palette[i // inner], part[metric].values
-        style = {
-            "linestyle": DASHES[i % inner % len(DASHES)],
+        style: dict[str, Any] = {
+            # Dashes and open markers let a line show through another that covers it.
+            "linestyle": DASHES[(i % inner if ordered or inner > 1 else i) % len(DASHES)],
+            "markerfacecolor": "none" if len(values) <= 32 else colour,
             "marker": MARKERS[(i // inner + i % inner // len(DASHES)) % len(MARKERS)],
             "markevery": None if len(values) <= 32 else _is_alone(values).tolist(),
-            "markersize": 4 if len(values) <= 32 else 2.5,
+            "markersize": 5 if len(values) <= 32 else 2.5,
         }
         xy = (values, positions) if downward else (positions, values)
         lines += ax.plot(*xy, color=colour, linewidth=1.3, label=labels.literal(name), **style)
@@ -83,10 +84,13 @@ def _lines(
     texts = along_label, labels.axis_label(result[metric])
     canvas.label_axes(ax, *(texts[::-1] if downward else texts))
     if downward:
+        ax.locator_params(axis="x", nbins=5)
         _depth_axis(ax, positions, result[dim])
     elif positions.dtype.kind == "M":
         locator = dates.AutoDateLocator(minticks=2, maxticks=5)
         formatter = dates.ConciseDateFormatter(locator, **_DATE_FORMATS)
+        if len(positions) == 1:
+            ax.set_xlim(positions[0] + np.array([-2, 2], "m8[D]"))
         ax.xaxis.set(major_locator=locator, major_formatter=formatter)
     elif len(positions) <= 10 and not is_datetime(result[dim]):
         ax.set_xticks(positions, [f"{position:.3g}" for position in positions])
@@ -114,9 +118,18 @@ def _positions(coordinate: xr.DataArray) -> tuple[np.ndarray, str]:
         return coordinate.values, str(coordinate.attrs.get("pooled", "Time (UTC)"))
     if is_datetime(coordinate):
         return coordinate.dt.decimal_year.values, f"Year ({coordinate.dt.calendar} calendar)"
-    name = "Lead time" if kind == "lead" else labels.heading(coordinate.name).capitalize()
-    if kind == "depth" and not str(coordinate.name).startswith("s"):  # s and sigma are levels
-        name = "Pressure" if "bar" in labels.units_text(coordinate) else "Depth"
+    name = labels.heading(coordinate.name).capitalize()
+    if kind == "lead":
+        name = "Lead time" if labels.units_text(coordinate) else "Lead (steps)"
+    if kind == "depth":
+        units = labels.units_text(coordinate)
+        name = (
+            "Pressure"
+            if "bar" in units
+            else "Depth"
+            if units
+            else f"Vertical coordinate “{labels.heading(coordinate.name)}”"
+        )
     edges = labels.bin_edges(coordinate)
     middles = coordinate.values if edges is None else np.mean(edges, axis=0)
     return np.where(np.isinf(middles), coordinate, middles), labels.with_units(name, coordinate)

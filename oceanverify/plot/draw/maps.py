@@ -10,6 +10,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.tri import Triangulation
 
 from oceanverify.cf.mesh import mesh_of
 from oceanverify.cf.sphere import wrap_longitude
@@ -17,7 +18,7 @@ from oceanverify.plot import labels, places
 from oceanverify.plot.draw import canvas
 
 Array = np.ndarray
-_EMPTY, _SEA, _LAND = "0.75", "0.88", "0.55"
+_EMPTY, _LAND = "0.76", "0.45"
 _ROBUST = (0.01, 0.99)  # the colours span these quantiles, so that a few cells cannot flatten all
 
 
@@ -26,7 +27,8 @@ def map_size(score: xr.DataArray) -> tuple[float, float]:
     east = wrap_longitude(longitude, places.western_edge(longitude))
     north = np.nanmin(latitude), np.nanmax(latitude)
     shape = (north[1] - north[0]) * _aspect(north) / (np.nanmax(east) - np.nanmin(east) or np.inf)
-    return 5.6, 1.2 + 4 * float(np.clip(shape, 0.3, 1.1))
+    width = 6.8 if shape < 0.6 else 5.6
+    return width, 1.1 + (width - 1.6) * float(np.clip(shape or 1, 0.25, 1.1))
 
 
 def score_map(
@@ -48,8 +50,11 @@ def score_map(
     axes, artists = [own for own, _ in parts], []
     for own, part in parts:
         artists.append(_cells(own, part, west, style))
-        _frame(own, west)
-        own.set_facecolor(_EMPTY if land is None else _SEA)
+        if part.size == 1:  # one station has no extent of its own
+            x, y = np.mean([own.get_xlim(), own.get_ylim()], axis=1)
+            own.set(xlim=(x - 1, x + 1), ylim=(y - 1, y + 1))
+        _frame(own, west, 0.06 if str(names[0]).endswith("_bins") else 0)
+        own.set_facecolor(_EMPTY)
         if land is not None:
             grey = {"cmap": ListedColormap([_LAND]), "norm": Normalize(0, 1), "zorder": 0.5}
             _cells(own, xr.ones_like(land, float).where(land), west, grey)
@@ -62,8 +67,8 @@ def score_map(
     label = canvas.wrapped(labels.axis_label(score), 28)
     axes[0].figure.colorbar(artists[0], extend=extend, label=label, **beside)
     if land is not None:
-        canvas.legend(axes, {"Land": Patch(color=_LAND), "No pairs": Patch(color=_SEA)})
-    elif score.isnull().any():
+        canvas.legend(axes, {"Land": Patch(color=_LAND), "No pairs": Patch(color=_EMPTY)})
+    else:
         canvas.legend(axes, {"Land, or no pairs": Patch(color=_EMPTY)})
     return artists if dims else artists[0]
 
@@ -102,10 +107,10 @@ def _cells(ax: Axes, score: xr.DataArray, west: float, style: dict[str, Any]) ->
         if mesh.on_nodes:
             hidden |= np.isnan(values[triangles]).any(axis=1)
         shading: Any = "gouraud" if mesh.on_nodes else "flat"
-        nodes = east, mesh.latitude.values, triangles
-        return ax.tripcolor(*nodes, values, mask=hidden, shading=shading, **style)
+        triangulation = Triangulation(east, mesh.latitude.values, triangles, hidden)
+        return ax.tripcolor(triangulation, values, shading=shading, **style)
     size = float(np.clip(30_000 / values.size, 2, 50))
-    rim = {"edgecolors": "0.2", "linewidths": 0.4 if size > 10 else 0}
+    rim: dict[str, Any] = {"edgecolors": "0.2", "linewidths": 0.4 if size > 10 else 0}
     return ax.scatter(wrap_longitude(east, west), north, size, values, **rim, **style)
 
 
@@ -126,7 +131,8 @@ def _edges(coordinate: xr.DataArray, west: float | None) -> tuple[Array, Array]:
 def _curvilinear(
     ax: Axes, longitude: Array, latitude: Array, values: Array, west: float, style: dict[str, Any]
 ) -> Any:
-    x, y = places.corners_between(longitude, latitude)
+    x, y, is_placed = places.corners_between(longitude, latitude)
+    values = np.where(is_placed, values, np.nan)
     x = wrap_longitude(x, west)
     is_cut = np.ptp(places.around(x), axis=0) > 180
     mesh = ax.pcolormesh(x, y, np.where(is_cut, np.nan, values), **style)
@@ -148,10 +154,13 @@ def _aspect(latitudes: tuple[float, float]) -> float:
     return 1 / max(math.cos(math.radians(sum(latitudes) / 2)), 0.25)
 
 
-def _frame(ax: Axes, west: float) -> None:
-    (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
+def _frame(ax: Axes, west: float, margin: float) -> None:
+    limits = np.array([ax.get_xlim(), ax.get_ylim()])
+    (left, right), (bottom, top) = limits + margin * np.ptp(limits, axis=1).max() * np.array(
+        [-1, 1]
+    )
     if right - left > 360:
-        left, right = max(left, west - 2), min(right, west + 362)
+        left, right = max(limits[0, 0], west - 2), min(limits[0, 1], west + 362)
     bottom, top = max(bottom, -90), min(top, 90)
     # A strip, such as the equator alone, is stretched so that its labels fit.
     shape = _aspect((bottom, top)) * (top - bottom) / (right - left)

@@ -28,11 +28,17 @@ def _layout(result: xr.Dataset) -> tuple[xr.Dataset, list[Any], Any]:
     return result.transpose(*down, across), down, across
 
 
+def _row_names(result: xr.Dataset, down: list[Any]) -> list[str]:
+    return [canvas.wrapped(name, 34) for name, _ in canvas.members(result["change"], down)]
+
+
 def scorecard_size(result: xr.Dataset) -> tuple[float, float]:
-    result, _, across = _layout(result)
-    columns = result.sizes[across]
-    rows = result["change"].size // columns
-    return max(canvas.SIZE[0], 2.4 + 0.75 * columns), 1.5 + 0.36 * rows
+    result, down, across = _layout(result)
+    names = _row_names(result, down)
+    longest = max(len(line) for name in names for line in name.splitlines())
+    height = 0.2 + 0.16 * max(len(name.splitlines()) for name in names)
+    width = 0.4 + 0.07 * longest + max(0.75 * result.sizes[across], 3.8)
+    return width, 1.6 + height * len(names)
 
 
 def scorecard(result: xr.Dataset, level: float, ax: Axes | None = None) -> Any:
@@ -58,8 +64,7 @@ def scorecard(result: xr.Dataset, level: float, ax: Axes | None = None) -> Any:
         is_dark = abs(cells[row, column]) > 0.6 * reach
         style: dict[str, Any] = {"color": "white" if is_dark else "black", "fontsize": "small"}
         ax.text(column, row, "–" if np.isnan(value) else text, ha="center", va="center", **style)
-    names = [canvas.wrapped(name, 34) for name, _ in canvas.members(result["change"], down)]
-    ax.set_yticks(range(rows), names, fontsize="small")
+    ax.set_yticks(range(rows), _row_names(result, down), fontsize="small")
     heads = [canvas.wrapped(text, 11) for text in labels.values_text(result[across])]
     ax.set_xticks(range(columns), heads, fontsize="small")
     ax.set(ylim=(rows - 0.5, -0.5), facecolor=_UNDECIDED)

@@ -1,0 +1,107 @@
+"""The figures of the page, drawn from a case's tables as `ds.verify.plot` draws them."""
+
+import base64
+import io
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+
+from oceanverify.plot.curves import MOST_STEPS
+from oceanverify.plot.draw import bars, canvas, diagrams, lines, maps, scorecards
+from oceanverify.report.results import Case
+
+DPI = 150
+_MOST_BARS = 12
+Size = tuple[float, float]
+Plan = tuple[str, Size | Callable[[], Size], Callable[..., Any]]  # a caption, and how to draw
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    png: str = ""  # in base 64; empty if it could not be drawn
+    size: Size = (0, 0)  # in inches
+
+
+def pictures(case: Case) -> list[Picture]:
+    return [_picture(*plan) for plan in _plans(case)] if case.has_scores else []
+
+
+def _picture(caption: str, size: Size | Callable[[], Size], draw: Callable[..., Any]) -> Picture:
+    try:
+        size = size() if callable(size) else size
+        figure = Figure(size, DPI, layout=canvas.LAYOUT)
+        draw(ax=figure.subplots())
+    except canvas.UndrawableError as error:
+        return Picture(f"{caption} It is not drawn. {error.reason}")
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=DPI)
+    return Picture(caption, base64.b64encode(png.getvalue()).decode(), size)
+
+
+def _plans(case: Case) -> Iterator[Plan]:
+    tables, scores = case.tables, case.tables["scores"]
+    yield (
+        "Brassington’s diagram. The distance from the origin is the RMSE. Bias moves a point"
+        " below the Gaussian ray, and outliers move it above.",
+        diagrams.DIAGRAM_SIZE,
+        partial(diagrams.diagram, scores),
+    )
+    if "stages" in tables:
+        comparison = tables["stages"].attrs.get("comparison", "real time against delayed mode")
+        yield (
+            f"Quality control, one change at a time: {comparison}.",
+            canvas.SIZE,
+            partial(bars.qc_stages, case.featured(tables["stages"])),
+        )
+    if scores.sizes.get("lead", 1) > 1:
+        yield "RMSE against lead time.", canvas.SIZE, _line(case, scores, "rmse", "lead")
+    for metric, name in (("rmse", "RMSE"), ("bias", "Bias")):
+        if (steps := _steps(case)).sizes["time"] > 1:
+            yield f"{name} against time.", canvas.SIZE, _line(case, steps, metric, "time")
+    for metric, name in (("rmse", "RMSE"), ("bias", "Bias")) if "depths" in tables else ():
+        draw = _line(case, tables["depths"].isel(case.first_lead), metric, "depth_bins")
+        yield f"{name} against depth, at the middle of each bin.", lines.PROFILE_SIZE, draw
+    for metric, name in (("rmse", "RMSE"), ("bias", "Bias")) if "map" in case.entry.tables else ():
+        score = case.map[metric]
+        yield f"{name} at each place.", maps.map_size(score), partial(maps.score_map, score)
+    if (changes := case.changes) is not None:
+        if changes.sizes.get("lead", 1) > scorecards.MOST_COLUMNS // 2:
+            changes = changes.isel(
+                lead=_spaced(changes.sizes["lead"], scorecards.MOST_COLUMNS // 2)
+            )
+        yield (
+            "Each model against the baseline. Only significant changes are coloured.",
+            partial(scorecards.scorecard_size, changes),
+            partial(scorecards.scorecard, changes, case.level),
+        )
+    parts = tables["decomposition"]
+    if "lead" in parts.dims:
+        leads = max(_MOST_BARS // parts.sizes["model"], 1)
+        parts = parts.isel(lead=_spaced(parts.sizes["lead"], leads))
+    size = bars.rows_size(parts["total"].size)
+    yield "What makes up the mean square error.", size, partial(bars.decomposition, parts)
+
+
+def _line(case: Case, table: xr.Dataset, metric: str, dim: str) -> Callable[..., Any]:
+    return partial(lines.against, case.with_interval(table, metric), metric, dim)
+
+
+def _spaced(count: int, most: int) -> np.ndarray:
+    """Up to `most` positions, from the first to the last."""
+    return np.unique(np.linspace(0, count - 1, min(most, count)).round().astype(int))
+
+
+def _steps(case: Case) -> xr.Dataset:
+    """Scores by day or by month, with a gap wherever there are none, so that lines break there."""
+    is_long = case.tables["daily"].sizes["time"] > MOST_STEPS // 2
+    table, every, unit = ("monthly", "MS", "month") if is_long else ("daily", "1D", "day")
+    steps = case.tables[table][["rmse", "bias"]].isel(case.first_lead)
+    filled = steps.resample(time=every).asfreq()
+    filled["time"].attrs["pooled"] = f"Time (UTC), by {unit}"
+    return filled
