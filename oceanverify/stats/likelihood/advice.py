@@ -81,7 +81,7 @@ class Adviser:
         report = family.reports[self.debias] + " of the transformed values" * self.transformed
         if len(self.families) == 1:
             only = FAMILIES[self.families[0]].label
-            words = f"Report {report} if the {only} family holds: it was weighed against no other."
+            words = f"Report {report}. This assumes the {only} family, the only one fitted."
         elif clear:
             words = f"Report {report}: {family.reason}."
         else:
@@ -96,6 +96,6 @@ class Adviser:
             )
         if biased:
             words += " Bias is a large part of the error; debias=True judges the shape without it."
-        if self.independent and len(self.families) > 1:
+        if self.independent and len(self.families) > 1 and best != "generalised":
             words += " The weights take the errors as independent."
         return family.metrics[self.debias], words

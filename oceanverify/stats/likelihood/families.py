@@ -50,7 +50,7 @@ FAMILIES = {
         zero_inflated.quantile,
         free=1,
         metrics=("log_likelihood", "log_likelihood"),
-        reports=("the lognormal fit, whose scale is a relative error",) * 2,
+        reports=("the lognormal fit and its relative error",) * 2,
         reason="the errors are closest to lognormal, and grow in proportion to the values",
     ),
     "generalised": Family(
