@@ -1,0 +1,137 @@
+"""`oceanverify check` and `oceanverify run`."""
+
+import itertools
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+import xarray as xr
+
+from oceanverify.cli.progress import showing_progress
+from oceanverify.cli.tables import as_text, counts_in_words, print_qc_findings, print_table
+from oceanverify.stats.table import label_of
+
+if TYPE_CHECKING:
+    from oceanverify.batch.running import Checked
+
+ConfigPath = Annotated[Path, typer.Argument(metavar="CONFIG", help="A YAML file.")]
+_MOST_LISTED = 20
+
+
+def check(config: ConfigPath) -> None:
+    """Open a config's inputs, and show the plan, the flags and what is missing."""
+    from oceanverify.batch import loading, running
+
+    settings = loading.load_config(config)
+    with showing_progress() as progress:
+        cases = running.check(settings, progress)
+    for case in cases:
+        _print_plan(case)
+    execution = settings.execution
+    is_local = execution.kind in ("threads", "processes")
+    size = f", {execution.usable_cores()} cores, {execution.usable_memory() / 1e9:.1f} GB"
+    _say(f"Execution: {execution.kind}{size * is_local}")
+    _say(f"Results: {settings.results}")
+    if any(case.plan.failures() or not case.outline for case in cases):
+        _say("A run would be incomplete.", err=True)
+        raise typer.Exit(1)
+
+
+def run(
+    config: ConfigPath,
+    shard: Annotated[
+        str | None,
+        typer.Option(
+            metavar="I/N",
+            help="Compute only this share of the periods. The last to finish writes the results.",
+        ),
+    ] = None,
+    report: Annotated[bool, typer.Option(help="Write report.html as well.")] = True,
+) -> None:
+    """Verify all that a config describes. A rerun computes only what is new or changed."""
+    from oceanverify.batch import loading, running
+
+    settings = loading.load_config(config)
+    share = None if shard is None else running.Shard.parse(shard)
+    with showing_progress() as progress:
+        outcome = running.run(settings, share, report=report, progress=progress)
+    cases = outcome.manifest["cases"] if outcome.manifest else []
+    for case in cases:
+        _print_case(settings.results, case)
+    _say(f"Periods: {outcome.computed:,} computed, {outcome.kept:,} already stored.")
+    if outcome.manifest:
+        _say(f"Results: {settings.results}")
+    else:
+        _say(f"No results yet: {outcome.pending:,} periods are left to other shards or a rerun.")
+    if outcome.report:
+        _say(f"Report: {outcome.report}")
+    failed = {case["name"]: case["failed"] for case in cases} or outcome.failed
+    if any(failed.values()):
+        _say("The results are INCOMPLETE. Mend these, and run again:", err=True)
+        for name, failures in failed.items():
+            _list(f"{name}, ", failures, err=True)
+    if any(failed.values()) or (outcome.pending and share is None):
+        raise typer.Exit(1)
+
+
+def _say(text: str, err: bool = False) -> None:
+    typer.echo(as_text(text), err=err)
+
+
+def _list(prefix: str, periods: list[dict[str, Any]], err: bool = False) -> None:
+    """Neighbouring periods with one message share a line."""
+    groups = [list(group) for _, group in itertools.groupby(periods, lambda each: each["message"])]
+    for group in groups[:_MOST_LISTED]:
+        first, last = group[0]["period"] or "period unknown", group[-1]["period"]
+        when = first if len(group) == 1 else f"{len(group)} periods, {first} to {last}"
+        _say(f"  {prefix}{when}: {group[0]['message']}", err)
+    if rest := sum(map(len, groups[_MOST_LISTED:])):
+        _say(f"  ... and {rest:,} more periods.", err)
+
+
+def _print_plan(case: "Checked") -> None:
+    plan, outline = case.plan, case.outline
+    ready, failures = sum(task.can_run for task in plan.tasks), plan.failures()
+    _say(f"Case {plan.name}: {' to '.join(plan.days)}")
+    said = {
+        "Periods": f"{len(plan.tasks):,}: {ready - case.stored:,} to compute, {case.stored:,}"
+        f" stored, {sum(bool(task.faults) for task in plan.tasks):,} with missing data,"
+        f" {len(plan.empty()):,} empty",
+        "Files": ", ".join(f"{count:,} of {role}" for role, count in plan.file_counts().items()),
+    }
+    if outline:
+        overall = outline["overall"]
+        said["Models"] = ", ".join(overall["model"].values)
+        if "lead" in overall.dims:
+            said["Leads"] = ", ".join(map(label_of, overall["lead"].values))
+        for name in ("units", "qc", "weights", "mask", "transform", "pairing"):
+            said["QC" if name == "qc" else name.capitalize()] = overall.attrs.get(name, "none")
+        if "map" in outline:
+            said["Map"] = f"{outline['map'].nbytes / 1e6:,.1f} MB stored for each period"
+    else:
+        said["Pairs"] = case.obstacle
+    for name, value in said.items():
+        if value != "none" or name == "QC":
+            _say(f"  {name}: {value}")
+    _list("Missing, ", failures)
+    _list("Empty, ", plan.empty())
+    typer.echo()
+
+
+def _print_case(results: Path, case: dict[str, Any]) -> None:
+    if not case["tables"]:
+        return
+    tables = {
+        name: xr.load_dataset(results / path, decode_timedelta=True)
+        for name, path in case["tables"].items()
+        if name in ("scores", "counts", "stages")
+    }
+    units = f" ({case['units']})" if case["units"] else ""
+    title = f"{case['title']}{units}, {case['start']} to {case['end']}"
+    print_table(tables["scores"][["n", "bias", "mae", "rmse", "tesd"]], title)
+    _say(counts_in_words(tables["counts"].isel(model=0)))
+    if case["empty"]:
+        _say(f"{len(case['empty']):,} of {case['periods']:,} periods had nothing to pair.")
+    if "stages" in tables:
+        print_qc_findings(tables["stages"].isel(model=[0], lead=[0], missing_dims="ignore"))
+    typer.echo()
