@@ -146,7 +146,7 @@ def test_typical_error_is_finite_without_a_variance():
 def test_estimated_effective_n_allows_for_persistence(rho):
     ds = errors(lfilter([1], [1, -rho], draw("normal", 100, 1000)), ("x", "time"))
     found = ds.verify.likelihood(["normal", "laplace"], dim="time", effective_n="estimate")
-    assert found.effective_n.median() == pytest.approx(1000 * (1 - rho) / (1 + rho), rel=0.3)
+    assert np.median(found.effective_n) == pytest.approx(1000 * (1 - rho) / (1 + rho), rel=0.3)
     assert not found.advice.str.contains("as independent").any()
 
 

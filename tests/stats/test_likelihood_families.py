@@ -142,7 +142,7 @@ def test_generalised_likelihood_restarts_after_gaps_in_any_order():
     ds["observation"][[7, 200]] = np.nan
     shuffled = ds.isel(time=np.random.default_rng(2).permutation(ds.sizes["time"]))
     fit = shuffled.verify.likelihood("generalised").squeeze()
-    hourly = ds.resample(time="h").asfreq()
+    hourly = ds.reindex(time=pd.date_range("2000", periods=300, freq="h"))
     sigma = (fit.scale_intercept + fit.scale_slope * abs(hourly.forecast)).values
     x, phi = (hourly.forecast - hourly.observation).values / sigma, fit.autocorrelation.item()
     before = np.r_[np.nan, x[:-1]]
