@@ -70,31 +70,28 @@ def _plans(case: Case) -> Iterator[Plan]:
     for metric, name in (("rmse", "RMSE"), ("bias", "Bias")) if "map" in case.entry.tables else ():
         score = case.map[metric]
         yield f"{name} at each place.", maps.map_size(score), partial(maps.score_map, score)
-    if (changes := case.changes) is not None:
-        if changes.sizes.get("lead", 1) > scorecards.MOST_COLUMNS // 2:
-            changes = changes.isel(
-                lead=_spaced(changes.sizes["lead"], scorecards.MOST_COLUMNS // 2)
-            )
+    if case.changes is not None:
+        changes, some = _some_leads(case.changes, scorecards.MOST_COLUMNS)
         yield (
-            "Each model against the baseline. Only significant changes are coloured.",
+            f"Each model against the baseline{some}. Only significant changes are coloured.",
             partial(scorecards.scorecard_size, changes),
             partial(scorecards.scorecard, changes, case.level),
         )
-    parts = tables["decomposition"]
-    if "lead" in parts.dims:
-        leads = max(_MOST_BARS // parts.sizes["model"], 1)
-        parts = parts.isel(lead=_spaced(parts.sizes["lead"], leads))
+    parts, some = _some_leads(tables["decomposition"], _MOST_BARS // scores.sizes["model"] or 1)
     size = bars.rows_size(parts["total"].size)
-    yield "What makes up the mean square error.", size, partial(bars.decomposition, parts)
+    yield f"What makes up the mean square error{some}.", size, partial(bars.decomposition, parts)
 
 
 def _line(case: Case, table: xr.Dataset, metric: str, dim: str) -> Callable[..., Any]:
     return partial(lines.against, case.with_interval(table, metric), metric, dim)
 
 
-def _spaced(count: int, most: int) -> np.ndarray:
-    """Up to `most` positions, from the first to the last."""
-    return np.unique(np.linspace(0, count - 1, min(most, count)).round().astype(int))
+def _some_leads(table: xr.Dataset, most: int) -> tuple[xr.Dataset, str]:
+    """Up to `most` leads from the first to the last, and words that say so."""
+    if (count := table.sizes.get("lead", 0)) <= most:
+        return table, ""
+    spaced = np.linspace(0, count - 1, most).round().astype(int)
+    return table.isel(lead=spaced), f", at {most} of the {count} leads"
 
 
 def _steps(case: Case) -> xr.Dataset:

@@ -128,6 +128,8 @@ class Case:
         names = [str(name) for name in self.tables.get("comparison", ())]
         tested = [name.removesuffix("_p_adjusted") for name in names if "_p_adjusted" in name]
         ranked = [name for name in tested if can_rank(name) and name in self.tables["scores"]]
+        if "mae" in ranked and "tesd" in ranked:  # a multiple of the MAE changes exactly as it does
+            ranked.remove("tesd")
         return sorted(ranked, key=lambda name: name != "rmse")
 
     @property

@@ -28,8 +28,7 @@ def test_the_page_is_whole_quiet_and_fits(browser, finished, markup, width):
     page.on("request", lambda request: requests.append(request.url))
     address = (finished / "report.html").as_uri()
     page.goto(address)
-    for folded in page.locator("summary").all():
-        folded.click()
+    page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
     assert complaints == []
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -43,6 +43,7 @@ def score_map(
     """A map for each position on the dimensions that are not horizontal, in shared colours."""
     names = places.position_names(score)
     score, dims = canvas.tidy(score, [dim for name in names for dim in score[name].dims])
+    score = score.where(score > 0) if score.name == "n" else score
     canvas.require_values(score)
     style, extend = _colour_scale(score, cmap, vmin, vmax)
     west = places.western_edge(score[names[0]].values)
