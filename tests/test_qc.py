@@ -162,7 +162,7 @@ def test_the_forecast_s_own_flags_apply_too(profile):
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_screens_count_as_rejections(lazy, no_compute):
+def test_screens_count_as_rejections(lazy):
     rng = np.random.default_rng(0)
     spread = np.repeat([0.01, 1], 500)
     observed = 20 + rng.normal(0, spread)
@@ -171,8 +171,7 @@ def test_screens_count_as_rejections(lazy, no_compute):
     pairs = (pairs.chunk(obs=300) if lazy else pairs).assign_coords(
         depth=("obs", np.repeat([900, 5], 500))
     )
-    with no_compute():
-        screened = pairs.verify.screen(valid=(-2, 40), outliers=6, by={"depth": [0, 100, 1000]})
+    screened = pairs.verify.screen(valid=(-2, 40), outliers=6, by={"depth": [0, 100, 1000]})
     assert np.flatnonzero(screened.verify.n(dim=[]) == 0).tolist() == [3, 700, 900]
     counts = screened.verify.counts().compute()
     assert (counts.rejected, counts.missing_observation) == (2, 1)

@@ -4,7 +4,6 @@ import bisect
 import itertools
 import math
 import operator
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,15 +11,14 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
-from dask.graph_manipulation import bind
 
-from oceanverify.chunks.arrays import Named, is_lazy, same_chunks, with_all_axes
+from oceanverify.chunks.arrays import Named, is_lazy, same_chunks, unique_name, with_all_axes
 
 GROUP_AXIS = -1
 # A task folds this much input into one state, when the state is large beside a chunk.
-FOLDED_BYTES = 160e6
+FOLDED_BYTES = 128e6
 MOST_CHUNKS = 32
-_OPAQUE = {"dtype": np.float64, "align_arrays": False, "concatenate": False}
+LARGE_STATE = 8e6  # bytes
 
 
 @dataclass(frozen=True)
@@ -67,44 +65,24 @@ def fold_chunks(
     kept_axes = tuple(axis for axis in axes if kept[axis])
     reduced = tuple(axis for axis in axes if not kept[axis])
     chunks, arrays = _common_chunks(operands, reduced if tree.whole else ())
-    token = uuid.uuid4().hex
-    meta = np.empty((0,) * len(axes))
-
-    def fold(function: Any, join: int, picks: Sequence[slice], label: str) -> Any:
-        arguments: list[Any] = []
-        counts = []
-        for array, own in arrays.values():
-            parts = [array]
-            if join in own and picks != [slice(None)]:
-                parts = [array.blocks[(slice(None),) * own.index(join) + (p,)] for p in picks]
-            counts.append(len(parts))
-            arguments += itertools.chain.from_iterable((part, own) for part in parts)
-        layout = [
-            (name, own, n) for (name, (_, own)), n in zip(arrays.items(), counts, strict=True)
-        ]
-        task = partial(_run, function, layout, len(axes), join)
-        ones = dict.fromkeys(reduced, 1)
-        name = f"{label}-{token}"
-        return da.blockwise(
-            task, axes, *arguments, name=name, adjust_chunks=ones, meta=meta, **_OPAQUE
-        )
-
-    if all(len(chunks[axis]) == 1 for axis in reduced):
-        finished = fold(tree.results, 0, [slice(None)], "verify")
+    layout = [(name, own) for name, (_, own) in arrays.items()]
+    sources = _blockwise(
+        partial(_as_sources, layout, len(axes)), axes, list(arrays.values()), reduced
+    )
+    join = max(reduced, key=lambda axis: len(chunks[axis]), default=0)
+    joined = [name for name, own in layout if join in own]
+    if tree.whole or all(len(chunks[axis]) == 1 for axis in reduced):
+        task = partial(_fold_run, tree.results, joined, join)
+        finished = _blockwise(task, kept_axes, [(sources, axes)])
     else:
-        join = max(reduced, key=lambda axis: len(chunks[axis]))
-        count = len(chunks[join])
         state_bytes = tree.bytes_per_cell * math.prod(max(chunks[axis]) for axis in kept_axes)
         chunk_bytes = sum(math.prod(a.chunksize) * a.itemsize for a, _ in arrays.values())
         run = 1
         if state_bytes > chunk_bytes / 16 or chunk_bytes < 1e6:
-            run = min(max(int(FOLDED_BYTES // chunk_bytes), 2), MOST_CHUNKS, count)
-        full = count - count % run
-        picks = [slice(i, full, run) for i in range(run)] if run > 1 else [slice(None)]
-        states = fold(tree.partial, join, picks, "verify-fold")
-        if full < count:
-            rest = [slice(i, i + 1) for i in range(full, count)]
-            states = da.concatenate([states, fold(tree.partial, join, rest, "verify-rest")], join)
+            run = min(max(int(FOLDED_BYTES // chunk_bytes), 2), MOST_CHUNKS)
+        states = _in_runs(partial(_fold_run, tree.partial, joined, join), sources, join, run)
+        if state_bytes > LARGE_STATE:
+            states = _in_chains(tree.merge, states, join)
         finished = da.reduction(
             states,
             partial(_gather, operator.itemgetter(0)),
@@ -113,50 +91,103 @@ def fold_chunks(
             axis=reduced,
             keepdims=True,
             dtype=np.float64,
-            # Few at a time for maps, so that few wait in memory.
-            split_every=3 if state_bytes > 8e6 else 32,
+            split_every=2 if state_bytes > LARGE_STATE else MOST_CHUNKS,
             concatenate=False,
-            name=f"verify-merge-{token}",
-            meta=meta,
+            name=unique_name("verify-merge"),
+            meta=np.empty((0,) * len(axes)),
         )
     return [
         da.blockwise(
             partial(_output, position),
             (GROUP_AXIS, *kept_axes),
-            *(finished, axes),
+            *(finished, axes if finished.ndim == len(axes) else kept_axes),
             new_axes={GROUP_AXIS: groups},
-            name=f"verify-result-{position}-{token}",
+            name=unique_name("verify-result"),
             meta=np.empty((0,) * (1 + len(kept_axes)), dtype),
-            **{**_OPAQUE, "dtype": dtype},
+            align_arrays=False,
+            concatenate=False,
         )
         for position, dtype in enumerate(dtypes)
     ]
 
 
+def _blockwise(
+    function: Any, axes: tuple[int, ...], inputs: Sequence[Named], shrunk: Sequence[int] = ()
+) -> Any:
+    """Blocks that are Python objects, which only the functions here look inside."""
+    return da.blockwise(
+        function,
+        axes,
+        *itertools.chain.from_iterable(inputs),
+        name=unique_name("verify"),
+        adjust_chunks=dict.fromkeys(shrunk, 1),
+        meta=np.empty((0,) * len(axes)),
+        align_arrays=False,
+        concatenate=False,
+    )
+
+
+def _on_blocks(function: Any, array: Any, axis: int, picks: Sequence[slice], *first: Any) -> Any:
+    axes = tuple(range(array.ndim))
+    parts = [*first, *(array.blocks[(slice(None),) * axis + (pick,)] for pick in picks)]
+    return _blockwise(function, axes, [(part, axes) for part in parts])
+
+
+def _in_runs(function: Any, array: Any, axis: int, run: int) -> Any:
+    """One task for each `run` of neighbouring blocks."""
+    count = array.numblocks[axis]
+    if run == 1:
+        return _on_blocks(function, array, axis, [], array)
+    full = count - count % run
+    runs = [slice(i, full, run) for i in range(run * (full > 0))]
+    rest = [slice(i, i + 1) for i in range(full, count)]
+    return da.concatenate([_on_blocks(function, array, axis, p) for p in (runs, rest) if p], axis)
+
+
+def _in_chains(merge: Any, states: Any, axis: int) -> Any:
+    """Running totals. A tree would keep a large state waiting on each of its levels."""
+    count, before = states.numblocks[axis], (slice(None),) * axis
+    chains = -(-count // MOST_CHUNKS)
+    full = count - count % chains
+    totals = states.blocks[(*before, slice(chains))]
+    for start in range(chains, full, chains):
+        totals = _on_blocks(
+            partial(_merge_two, merge), states, axis, [slice(start, start + chains)], totals
+        )
+    rest = [states.blocks[(*before, slice(full, None))]] if full < count else []
+    return da.concatenate([totals, *rest], axis)
+
+
 def _common_chunks(
     operands: Mapping[str, Named], whole: tuple[int, ...]
 ) -> tuple[dict[int, tuple[int, ...]], dict[str, Named]]:
-    """One chunking for all the operands, with the groups and the `whole` axes in one piece."""
+    """One chunking for all the operands. Of the `whole` axes, only one may stay in pieces."""
     sizes = {
         a: n for array, own in operands.values() for a, n in zip(own, array.shape, strict=True)
     }
-    fixed: dict[Any, Any] = {axis: (sizes[axis],) for axis in (*whole, GROUP_AXIS) if axis in sizes}
-    lazy = [operand for operand in operands.values() if is_lazy(operand[0])]
-    if any(array.numblocks[own.index(a)] > 1 for array, own in lazy for a in whole if a in own):
-        wanted = tuple(-1 if axis in fixed else "auto" for axis in sizes)
-        fitted = da.core.normalize_chunks(wanted, tuple(sizes.values()), 64e6, np.float64)
-        fixed = dict(zip(sizes, fitted, strict=True))
+    pieces = dict.fromkeys(whole, 1)
+    for array, own in operands.values():
+        for axis in pieces.keys() & set(own) if is_lazy(array) else ():
+            pieces[axis] = max(pieces[axis], array.numblocks[own.index(axis)])
+    merged = [*sorted(pieces, key=pieces.__getitem__)[:-1], GROUP_AXIS]
+    fixed: dict[Any, Any] = {axis: (sizes[axis],) for axis in merged if axis in sizes}
     chunks, arrays = same_chunks(list(operands.values()), fixed)
     return chunks, {name: (a, operands[name][1]) for name, a in zip(operands, arrays, strict=True)}
 
 
-def _run(function: Any, layout: Sequence[Any], ndim: int, join: int, *blocks: Any) -> Any:
-    remaining = iter(blocks)
-    sources: dict[str, Any] = {}
-    for name, own, count in layout:
-        parts = [with_all_axes(_flat(next(remaining))[0], own, ndim) for _ in range(count)]
-        sources[name] = parts[0] if count == 1 else Joined(parts, join)
-    return tuple(function(sources))
+def _as_sources(layout: Sequence[Any], ndim: int, *blocks: Any) -> dict[str, np.ndarray]:
+    named = zip(layout, blocks, strict=True)
+    return {name: with_all_axes(_flat(block)[0], own, ndim) for (name, own), block in named}
+
+
+def _fold_run(function: Any, joined: Sequence[str], axis: int, *blocks: Any) -> tuple[Any, ...]:
+    run = _flat(list(blocks))
+    longer = {name: Joined([each[name] for each in run], axis) for name in joined if len(run) > 1}
+    return tuple(function({**run[0], **longer}))
+
+
+def _merge_two(merge: Any, *states: Any) -> Any:
+    return merge(states)
 
 
 def _flat(nested: Any) -> list[Any]:
@@ -174,10 +205,3 @@ def _gather(
 
 def _output(position: int, nested: Any) -> Any:
     return _flat(nested)[0][position]
-
-
-def read_again(arrays: Sequence[Any], after: Sequence[Any]) -> list[Any]:
-    """Copies that are read anew once `after` is known, so that two passes hold no chunks."""
-    lazy = [array for array in arrays if is_lazy(array)]
-    copies = iter(bind(lazy, list(after)) if lazy else ())
-    return [next(copies) if is_lazy(array) else array for array in arrays]

@@ -7,7 +7,9 @@ from typing import Annotated
 import typer
 
 from oceanverify import __version__
+from oceanverify.cli.batch import check, run
 from oceanverify.cli.demo import demo
+from oceanverify.cli.report import report
 from oceanverify.cli.score import score
 
 app = typer.Typer(
@@ -17,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, score):
+for command in (demo, score, check, run, report):
     app.command()(command)
 
 

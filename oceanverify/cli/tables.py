@@ -14,7 +14,7 @@ from oceanverify.stats.table import label_of
 MOST_ROWS = 60
 
 
-def _text(value: Any) -> str:
+def as_text(value: Any) -> str:
     if isinstance(value, float):
         return "-" if np.isnan(value) else f"{value:.5g}"
     if isinstance(value, pd.Timestamp):
@@ -40,18 +40,18 @@ def _print_frame(table: pd.DataFrame, title: str) -> None:
         ranges = zip(
             table[f"{stem}_start"].astype(object), table.pop(end).astype(object), strict=True
         )
-        table[f"{stem}_start"] = [f"{_text(low)} to {_text(high)}" for low, high in ranges]
+        table[f"{stem}_start"] = [f"{as_text(low)} to {as_text(high)}" for low, high in ranges]
         table = table.rename(columns={f"{stem}_start": stem.removesuffix("_bins")})
     lines = [""] * (min(len(table), MOST_ROWS) + 1)
     for name, column in table.head(MOST_ROWS).items():
-        texts = [_text(value) for value in (name, *column.astype(object))]
+        texts = [as_text(value) for value in (name, *column.astype(object))]
         pad = str.rjust if column.dtype.kind in "fiu" else str.ljust
         lines = [
             f"{line}{pad(text, max(map(len, texts)))}  "
             for line, text in zip(lines, texts, strict=True)
         ]
     if title:
-        typer.secho(_text(title), bold=True)
+        typer.secho(as_text(title), bold=True)
     typer.echo("\n".join(line.rstrip() for line in lines))
     if len(table) > MOST_ROWS:
         typer.echo(f"... and {len(table) - MOST_ROWS:,} more rows; --output saves them all.")
@@ -83,7 +83,7 @@ def print_settings(result: xr.Dataset) -> None:
         said["QC" if name == "qc" else name.capitalize()] = result.attrs.get(name, "none")
     for name, value in said.items():
         if value != "none" or name == "QC":
-            typer.echo(_text(f"{name}: {value}"))
+            typer.echo(as_text(f"{name}: {value}"))
 
 
 def print_qc_findings(result: xr.Dataset) -> None:

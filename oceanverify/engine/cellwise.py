@@ -8,9 +8,11 @@ import numpy as np
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.reduce import Cells, reduce
 from oceanverify.engine.sample import Sample
+from oceanverify.engine.tiles import in_tiles
 
 Array = np.ndarray
 LARGEST_WHOLE_SAMPLE = 10_000_000  # pairs behind one result; sorting them takes about 1 GB
+TILE_BYTES = 300e6
 
 
 def as_rows(block: Block, arrays: Sequence[Array]) -> Iterator[tuple[slice, list[Array]]]:
@@ -81,4 +83,13 @@ def over_whole_cells(
             f" {LARGEST_WHOLE_SAMPLE:,} pairs; this one has {size:,}. Reduce fewer dimensions, or"
             " select part of the data."
         )
-    return reduce(sample, _Whole(names, values, statistic))
+    reducer = _Whole(names, values, statistic)
+    # Chunks that are split along a reduced dimension must all be in memory before a cell is whole.
+    waiting = sum(
+        operand.nbytes
+        for operand in sample.operands.values()
+        if any(len(sizes) > 1 for dim, sizes in operand.chunksizes.items() if dim in sample.reduced)
+    )
+    tiles = math.ceil(waiting / TILE_BYTES)
+    found = in_tiles(sample, sample.kept, tiles, lambda part: list(reduce(part, reducer).values()))
+    return dict(zip(names, found, strict=True))

@@ -213,13 +213,12 @@ def _add_along(
 
 @step
 def _raise_peaks(
-    peaks: Array, across: int, f: Array, o: Array, keep: Array, weights: Any, at: int, stride: int
+    peaks: Array, across: int, sides: Any, keep: Array, weights: Any, at: int, stride: int
 ) -> None:
+    f, o, mix = sides
     for i in range(keep.size):
-        pair = _pair(
-            f[i], o[i], keep[i], 1.0 if weights is None else weights[at + i * stride], (1.0, -1.0)
-        )
-        peaks[i * across] = max(peaks[i * across], abs(pair[0]) if _counts(pair) else 0.0)
+        pair = _pair(f[i], o[i], keep[i], 1.0 if weights is None else weights[at + i * stride], mix)
+        peaks[i * across] = max(peaks[i * across], abs(_either(pair, 0.0)))
 
 
 @kernel
@@ -261,8 +260,8 @@ def fold_across(
                     if weights is not None:
                         _copy(tile[_WEIGHTS + staged * PITCH :][:size], weights, at_w, stride)
                     if peaks:
-                        f, o = forecast[at_f:], observation[at_o:]
-                        _raise_peaks(tile[PEAK * PITCH :], 1, f, o, kept, weights, at_w, stride)
+                        sides = forecast[at_f:], observation[at_o:], mix
+                        _raise_peaks(tile[PEAK * PITCH :], 1, sides, kept, weights, at_w, stride)
                     staged += 1
                 if staged == DEPTH or (staged and r == bottom - 1):
                     for k in range(staged, DEPTH):  # fill up with the first row, shut out
@@ -319,7 +318,7 @@ def fold_along(
                     kept, at_w = keep[left:right], rows[r, WEIGHTS] + at * stride
                     _add_along(sums[:, cell], f, o, kept, weights, at_w, stride != 0, mix)
                     if peaks:
-                        _raise_peaks(sums[PEAK, cell:], 0, f, o, kept, weights, at_w, stride)
+                        _raise_peaks(sums[PEAK, cell:], 0, (f, o, mix), kept, weights, at_w, stride)
                 left = right
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,10 @@ WORTH_THREADS = 1 << 17  # pairs
 
 def reduce(sample: Sample, reducer: Reducer) -> dict[str, Cells]:
     """Each output of a reducer."""
+    if awaited := [
+        name for name in sorted(sample.known) if sample.operands[name].chunks is not None
+    ]:
+        return _further_pass(sample, reducer, awaited)
     dims = [GROUP, *sample.sizes]
     kept = tuple(dim not in sample.reduced for dim in sample.sizes)
     job = Job(reducer, sample.recipe, kept)
@@ -35,13 +40,34 @@ def reduce(sample: Sample, reducer: Reducer) -> dict[str, Cells]:
         from oceanverify.chunks.folding import Tree, fold_chunks
 
         cell_bytes = 8 * reducer.fields
-        tree = Tree(job.results, job.partial, job.merge, job.finish, cell_bytes, reducer.whole)
+        results = partial(job.results, threads=chunks.thread_count() if reducer.whole else 1)
+        tree = Tree(results, job.partial, job.merge, job.finish, cell_bytes, reducer.whole)
         arrays = {name: (operand.data, own) for name, (operand, own) in operands.items()}
         outputs = fold_chunks(arrays, kept, job.groups, list(reducer.outputs.values()), tree)
     else:
         sources = {name: _source(*operand, len(kept)) for name, operand in operands.items()}
         outputs = job.results(sources, chunks.thread_count() if pairs > WORTH_THREADS else 1)
     return dict(zip(reducer.outputs, outputs, strict=True))
+
+
+def _further_pass(sample: Sample, reducer: Reducer, awaited: list[str]) -> dict[str, Cells]:
+    from oceanverify.chunks.passes import after
+
+    rest = sample.copy()
+    earlier = {name: rest.operands.pop(name) for name in awaited}
+    build = partial(_reduce_given, rest, reducer, {name: v.dims for name, v in earlier.items()})
+    shape = math.prod(sample.recipe.group_sizes), *(sample.sizes[dim] for dim in sample.kept)
+    outputs = after(
+        [v.data for v in earlier.values()], build, shape, list(reducer.outputs.values())
+    )
+    return dict(zip(reducer.outputs, outputs, strict=True))
+
+
+def _reduce_given(
+    sample: Sample, reducer: Reducer, dims: Mapping[str, Any], *values: Any
+) -> list[Cells]:
+    known = {name: xr.Variable(dims[name], v) for name, v in zip(dims, values, strict=True)}
+    return list(reduce(sample.with_extras(known), reducer).values())
 
 
 def _source(operand: xr.Variable, own: tuple[int, ...], ndim: int) -> Any:
@@ -64,20 +90,13 @@ class _SlabAtATime:
 
 def given(sample: Sample, known: Mapping[str, Cells]) -> Sample:
     """The sample for a further pass, in which each pair sees its cell's `known` values."""
-    sample = sample.copy()
     variables = {
         name: cells if isinstance(cells, xr.Variable) else xr.Variable((GROUP, *sample.kept), cells)
         for name, cells in known.items()
     }
-    if lazy := [variable.data for variable in variables.values() if variable.chunks is not None]:
-        from oceanverify.chunks.folding import read_again
-
-        names = [n for n, v in sample.operands.items() if v.chunks and n not in sample.known]
-        copies = read_again([sample.operands[name].data for name in names], lazy)
-        for name, data in zip(names, copies, strict=True):
-            sample.operands[name] = xr.Variable(sample.operands[name].dims, data)
+    sample = sample.with_extras(variables)
     sample.known = {*sample.known, *variables}
-    return sample.with_extras(variables)
+    return sample
 
 
 def result_dims(sample: Sample) -> list[Hashable]:

@@ -230,10 +230,9 @@ class Sample:
     def per_pair(self, function: Callable[[Block], Array], dtype: Any) -> xr.Variable:
         """A value for each pair, unreduced; lazy if the pairs are."""
         task = partial(_on_block, function, list(self.operands), self.recipe)
-        by_group = {name for name, values in self.operands.items() if GROUP in values.dims}
-        operands = [
-            self._for_each_pair(v) if n in by_group else v for n, v in self.operands.items()
-        ]
+        operands = (
+            self._for_each_pair(v) if GROUP in v.dims else v for v in self.operands.values()
+        )
         return in_order(elementwise(task, *operands, dtype=dtype), list(self.sizes))
 
     def _for_each_pair(self, by_group: xr.Variable) -> xr.Variable:

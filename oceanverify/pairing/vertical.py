@@ -63,10 +63,10 @@ class Levels:
         return variable[{self.dim: self.top}] if self.dim in variable.dims else variable
 
     def require_surface(self, label: str) -> None:
-        """Observations without a depth are at the surface. One level is taken at the user's word."""
+        """Observations without a depth are at the surface; a single level is taken as given."""
         if len(self.depths) > 1 and not self.reaches_surface:
             raise ValueError(
-                f"The observations have no depth and count as surface, but the"
+                "Observations without a depth count as surface, but the"
                 f" {label}'s top level is at {self.depths[self.top]:g}. Select a level."
             )
 

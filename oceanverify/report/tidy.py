@@ -54,7 +54,7 @@ def _as_text(value: Any) -> Any:
 
 
 @contextmanager
-def _replacing(path: str | Path) -> Iterator[Path]:
+def replacing(path: str | Path) -> Iterator[Path]:
     """A place to write, which takes the file's name only once it is whole."""
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -70,7 +70,7 @@ def write_csv(result: xr.Dataset, path: str | Path) -> None:
     table = as_table(result).rename(columns=_as_text)
     for name in table.select_dtypes(exclude=["number", "datetime", "bool"]):
         table[name] = table[name].map(_as_text)
-    with _replacing(path) as draft:
+    with replacing(path) as draft:
         table.to_csv(draft, index=False)
 
 
@@ -85,7 +85,7 @@ def write_json(result: xr.Dataset, path: str | Path) -> None:
         },
         "rows": rows.to_dict("records"),
     }
-    with _replacing(path) as draft:
+    with replacing(path) as draft:
         draft.write_text(json.dumps(document, indent=1, default=_plain), encoding="utf-8")
 
 
@@ -98,7 +98,7 @@ def write_netcdf(result: xr.Dataset, path: str | Path) -> None:
     no_fill = {
         name: {"_FillValue": None} for name in result.indexes if result[name].dtype.kind == "f"
     }
-    with _replacing(path) as draft:
+    with replacing(path) as draft:
         result.to_netcdf(draft, engine="netcdf4", encoding=no_fill)
 
 

@@ -227,7 +227,11 @@ def median_absolute_error(sample: Sample) -> Cells:
 @metric("Scaled median absolute deviation", uses_moments=False)
 def mad(sample: Sample) -> Cells:
     """1.4826 · median abs(e - median e): an estimate of σ that ignores outliers."""
-    centred = given(sample, {"median": error_quantile(sample, 0.5)})
+    return deviation_about(sample, error_quantile(sample, 0.5))
+
+
+def deviation_about(sample: Sample, median: Cells) -> Cells:
+    centred = given(sample, {"median": median})
     deviation = ranks.quantiles(centred, [0.5], lambda b: np.abs(b.errors() - b.extras["median"]))
     return GAUSSIAN_SIGMA_PER_MAD * deviation[0]
 

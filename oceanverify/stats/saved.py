@@ -184,7 +184,7 @@ def _merged(parts: list[xr.Dataset]) -> xr.Dataset:
             if joined[along].dtype.kind not in "OUS" or along == "time"
             else joined
         )
-    sample = Sample(Pairs.find(joined), dim=along, by=along if differing else None)
+    sample = Sample(Pairs.find(joined), dim=along, by=joined[along] if differing else None)
     pooled = _rows(sample, [partial(_everything_in, list(map(str, first.data_vars)))])
     if differing:  # the groups' own bounds and attributes
         own = joined.coords.to_dataset().drop_duplicates(along).sel({along: pooled[along]})

@@ -33,7 +33,8 @@ def screen(
         Reject observations outside this range, in their own units. Either end may be None.
     outliers : float, optional
         Reject pairs whose error is more than this many scaled MADs from the median error; 5 is
-        usual. This also removes the forecast's worst real errors, so report it.
+        usual. This also removes the forecast's worst real errors, so report it. The median and
+        the MAD are computed at once, on Dask too.
     by : optional
         Find outliers within these groups, such as depth bins. Each model and lead is always apart.
     qc : optional
@@ -63,7 +64,9 @@ def screen(
             raise ValueError(
                 "Regions may overlap, so outliers cannot be found by region; use labels."
             )
-        known = {"centre": metrics.error_quantile(sample, 0.5), "spread": metrics.mad(sample)}
+        # Computed now: left lazy, every later score would hold all the data while it waited.
+        centre = np.asarray(metrics.error_quantile(sample, 0.5))
+        known = {"centre": centre, "spread": np.asarray(metrics.deviation_about(sample, centre))}
         failed = given(sample, known).per_pair(partial(_is_outlier, outliers), np.int8)
         screened = _flagged(pairs, screened, "outlier_flag", failed, f"beyond {outliers:g} MADs")
     return screened

@@ -30,6 +30,15 @@ def test_scores_match_numpy(case):
     case.check(case.dataset.verify.summary(ONE_PASS, dim=case.dim, **case.options), core_scores)
 
 
+@settings(max_examples=15)
+@given(cases())
+def test_errors_alone_match_numpy(case):
+    pairs = case.dataset
+    errors = pairs.forecast.astype(float) - pairs.observation.where(pairs.observation < 9e36)
+    scored = pairs.assign(error=errors).verify(error="error")
+    case.check(scored.summary(ONE_PASS, dim=case.dim, **case.options), core_scores)
+
+
 @settings(max_examples=50)
 @given(cases())
 def test_debiased_scores_match_numpy(case):

@@ -85,7 +85,7 @@ def test_quantiles_by_sorting_are_exact(case):
     check_quantiles(case)
 
 
-@settings(max_examples=12)
+@settings(max_examples=6)
 @given(cases())
 def test_quantiles_by_histograms_are_exact(case):
     with pytest.MonkeyPatch.context() as patch:

@@ -89,6 +89,13 @@ def test_interleaved_days_merge(pairs, options):
         ov.merge_moments([*parts, pairs.isel(time=[40]).verify.moments(**options)])
 
 
+def test_parts_with_different_leads_merge(pairs):
+    runs = pairs.expand_dims(lead=[1, 2])
+    parts = runs.isel(time=slice(30), lead=[0]), runs.isel(time=slice(30, None))
+    merged = ov.merge_moments([part.verify.moments() for part in parts])
+    assert merged.n.to_series().to_dict() == {1: pairs.verify.n(), 2: parts[1].verify.n()[1]}
+
+
 def test_many_single_days_merge(pairs):
     parts = [pairs.isel(time=day).verify.moments(dim="lon") for day in range(40)]
     assert_same_scores(ov.merge_moments(parts), pairs.isel(time=slice(40)))
