@@ -96,13 +96,13 @@ def measure(errors: Errors, records: int, seed: int, method: str = "analytic") -
     options = {"dim": ["place", "time"], "method": method}
     for part in np.array_split(np.arange(records), math.ceil(records * errors.places / 5000)):
         both = errors.pairs(random, len(part))
-        one, columns = both.sel(model="a").verify, {}
-        for metric, truth in TRUTH.items():
-            bounds = one.interval(metric, **options)
-            columns[metric] = 100 * ((bounds.lower <= truth) & (truth <= bounds.upper))
-        paper = 2 * 1.96 * one.tesd_stderr(dim=options["dim"])
-        columns["width"] = (bounds.upper - bounds.lower) / paper
-        columns["paper"] = 100 * (abs(bounds.estimate - 1) <= paper / 2)
+        one, bounds, columns = both.sel(model="a").verify, {}, {}
+        for metric, truth in {"error_std": 1.0, **TRUTH}.items():
+            bounds[metric] = own = one.interval(metric, **options)
+            columns[metric] = 100 * ((own.lower <= truth) & (truth <= own.upper))
+        tesd, paper = bounds["tesd"], 2 * 1.96 * one.tesd_stderr(dim=options["dim"])
+        columns["width"] = (tesd.upper - tesd.lower) / paper
+        columns["paper"] = 100 * (abs(tesd.estimate - 1) <= paper / 2)
         for metric in ("bias", "mae", "rmse"):
             p_value = both.verify.compare(metric, "a", **options).p_value.sel(model="b")
             columns[f"compare {metric}"] = 100 * (p_value < 0.05)
@@ -111,12 +111,14 @@ def measure(errors: Errors, records: int, seed: int, method: str = "analytic") -
 
 
 def print_calibration(records: int, seed: int, method: str) -> None:
-    print("| Errors | Steps | Bias | MAE | RMSE | TESD | `compare` | Paper's ± | Width |")
-    print("|---" * 9 + "|")
+    titles = ["Errors", "Steps", "Bias", "MAE", "RMSE", "TESD", "`error_std`", "`compare`"]
+    titles += ["Paper's ±", "Width"]
+    print("|", " | ".join(titles), "|\n" + "|---" * len(titles) + "|")
     for number, errors in enumerate(FIRST_ORDER + OTHERS + TOO_PERSISTENT):
         found = measure(errors, records, 1000 * seed + number, method)
         rejected = max(value for name, value in found.items() if name.startswith("compare"))
-        shares = [f"{share:.1f}" for share in (*map(found.get, TRUTH), rejected, found["paper"])]
+        covered = [found[metric] for metric in (*TRUTH, "error_std")]
+        shares = [f"{share:.1f}" for share in (*covered, rejected, found["paper"])]
         width = f"{found['width']:.2f}" if errors.autoregression == (0,) else ""
         print("|", " | ".join([errors.name, str(errors.steps), *shares, width]), "|", flush=True)
 
@@ -158,7 +160,7 @@ def print_cost() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--records", type=int, default=10_000)
-    parser.add_argument("--seed", type=int, default=2024)
+    parser.add_argument("--seed", type=int, default=2025)
     parser.add_argument("--method", choices=["analytic", "bootstrap"], default="analytic")
     parser.add_argument("--cost", action="store_true", help="time an interval against its score")
     arguments = parser.parse_args()

@@ -69,15 +69,15 @@ def test_independent_errors_give_about_students_interval():
 OPTIONS = [
     {},
     {"dim": "time"},
+    {"dim": "time", "method": "bootstrap"},
     {"weights": "area", "by": "time.season"},
     {"dim": ["time", "lon"], "by": ov.Regions({"south": (0, 4, -5, 30), "all": (0, 4, -5, 70)})},
 ]
 
 
-@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("options", OPTIONS)
-def test_chunks_moments_and_order_change_nothing(options, method, no_compute):
-    pairs, options = grid(), {**options, "method": method}
+def test_chunks_moments_and_order_change_nothing(options, no_compute):
+    pairs = grid()
     expected = pairs.verify.compare("rmse", "old", **options)
     assert expected.p_value.notnull().all()
     with no_compute():

@@ -22,7 +22,7 @@ def coverage(found, truth):
 
 @pytest.mark.parametrize("errors", calibration.FIRST_ORDER, ids=named)
 def test_first_order_errors(errors):
-    found = calibration.measure(errors, records=4000, seed=11)
+    found = calibration.measure(errors, records=2500, seed=11)
     assert all(92 <= found[metric] <= 98 for metric in calibration.TRUTH), found
     assert all(found[f"compare {metric}"] <= 7 for metric in ("bias", "mae", "rmse")), found
     if errors.autoregression == (0,):

@@ -21,7 +21,7 @@ Array = np.ndarray
 MOST_SEPARATE_STEPS = 1 << 20
 # The moments of one tile of a map. Lazy tiles are larger, as each may read the files again.
 TILE_BYTES, LAZY_TILE_BYTES = 16e6, 160e6
-_SLAB = 1 << 16  # steps times cells, so that temporaries stay in cache
+_SLAB_STEPS, _SLAB_SERIES = 1 << 18, 1 << 10  # so that temporaries stay in cache
 
 
 def over_series(
@@ -127,7 +127,7 @@ def _in_slabs(function: Callable, has_model: bool, *rows: Array) -> tuple[Array,
     *shape, steps, models = rows[0].shape
     cells, order = math.prod(shape), (-2, -1, *range(len(shape)))
     tables = [row.transpose(order).reshape(steps, models, cells) for row in rows]
-    width = max(_SLAB // (steps * models), 16)
+    width = max(min(_SLAB_STEPS // steps, _SLAB_SERIES) // models, 1)
     with np.errstate(all="ignore"):
         slabs = [
             function([table[..., start : start + width] for table in tables])
