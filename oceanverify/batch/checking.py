@@ -16,7 +16,7 @@ def try_out(plan: Plan) -> tuple[dict[str, xr.Dataset], str]:
     A mistake in the config shows at both ends of the record, and is raised. A fault at one end,
     or in a file that the error names, is left to fail its own periods.
     """
-    tasks = [task for task in plan.tasks if task.can_run]
+    tasks = [task for task in plan.tasks if task.can_run and task.files[OBSERVED]]
     count = 1 if plan.are_points else _TOGETHER
     mistakes, obstacle = [], "No period has all the data that it needs."
     for some in (tasks[-count:], tasks[:count]) if tasks else ():
@@ -40,6 +40,8 @@ def _as_one(tasks: list[Task]) -> Task:
 
 def _outline(plan: Plan, task: Task) -> dict[str, xr.Dataset]:
     pairs, baseline = paired(plan.recipe, task, strictly=True), plan.recipe.case.baseline
+    if OBSERVED not in pairs:
+        raise NoOverlapError("Only the delayed-mode observations overlap the models.")
     models = pairs[OBSERVED]["model"].values.tolist()
     if baseline not in (None, *models):
         raise ValueError(unknown("model to be the baseline named", baseline, models))

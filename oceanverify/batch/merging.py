@@ -51,24 +51,27 @@ def _joined(parts: Iterable[Part]) -> Part:
     for part in parts:
         for name in _LISTS:
             record[name] += [item for item in part.record[name] if item not in record[name]]
+        if part.sets:
+            record.setdefault("period", part.record["period"])
         for name, moments in part.sets.items():
             held = waiting.setdefault(name, [])
-            held.append(moments)
+            held.append(_labelled_like(held[0], moments, part) if held else moments)
             if len(held) > 1 and len(held) * moments.nbytes > _MOST_BYTES:
                 held[:] = [_merge(held)]
     return Part({name: _merge(held) for name, held in waiting.items()}, record)
 
 
-def _merge(parts: list[xr.Dataset]) -> xr.Dataset:
+def _labelled_like(first: xr.Dataset, moments: xr.Dataset, part: Part) -> xr.Dataset:
     """Files of one series may spell their units differently, or lack one of the flags."""
-    first = {name: parts[0].attrs[name] for name in ("qc", "units") if name in parts[0].attrs}
-    for part in parts:
-        if conversion_between(first, part.attrs) != (1, 0):
-            raise ValueError(
-                f"The observations are in {first['units']} in some periods and in"
-                f" {part.attrs['units']} in others. Verify the two stretches separately."
-            )
-        part.attrs.pop("units", None)
-        part.attrs |= first
+    if conversion_between(first.attrs, moments.attrs) != (1, 0):
+        raise ValueError(
+            f"The observations change from {first.attrs['units']} to {moments.attrs['units']} at"
+            f" {part.record['period']}. Convert those files, or verify the two stretches apart."
+        )
+    moments.attrs.pop("units", None)
+    return moments.assign_attrs({n: first.attrs[n] for n in ("qc", "units") if n in first.attrs})
+
+
+def _merge(parts: list[xr.Dataset]) -> xr.Dataset:
     # Periods share no observation, though the bounds of running means overlap.
     return merge_moments(parts, allow_overlap=True)

@@ -33,6 +33,7 @@ from oceanverify.pairing.calendars import DAY
 
 Array = np.ndarray
 OBSERVED, DELAYED = "observations", "delayed"
+NO_OBSERVATIONS = "There are no observations."
 _SLACK = 60.0  # seconds by which equal time stamps may differ
 
 
@@ -271,8 +272,8 @@ class _Chooser:
                 own = spans.timeline.steps[:, steps]
                 latest = np.where(own[END] > own[START], own[END], own[TIME] + 1).max()
                 window = [min(window[0], own[START].min()), max(window[1], latest)]
-            elif role == OBSERVED:
-                return replace(task, nothing="There are no observations.")
+        if window[0] > window[1]:
+            return replace(task, nothing=NO_OBSERVATIONS)
         nothing = None
         for name, spans in self.uses.items():
             source = self.recipe.models[name].persistence_of or name

@@ -45,6 +45,17 @@ def write_results(config: Config, cases: list[tuple[Plan, Store, Failures]]) -> 
     return manifest
 
 
+def main_tables(results: Path, manifest: dict[str, Any]) -> dict[str, dict[str, xr.Dataset]]:
+    return {
+        case["name"]: {
+            name: xr.load_dataset(results / path, decode_timedelta=True)
+            for name, path in case["tables"].items()
+            if name in ("scores", "counts", "stages")
+        }
+        for case in manifest["cases"]
+    }
+
+
 def _write_case(
     config: Config, plan: Plan, store: Store, failures: Failures, stamp: dict[str, str]
 ) -> dict[str, Any]:
@@ -54,8 +65,9 @@ def _write_case(
     whole: Part = merged(store, keys)
     store.periods.prune(set(keys))
     empty = sorted(plan.empty() + whole.record["empty"], key=lambda each: str(each["period"]))
-    if not whole.sets and not failed:
-        failed.append(failure(None, [Fault(f"Nothing was scored. {empty[0]['message']}")]))
+    if "overall" not in whole.sets and not failed:
+        reason = (whole.record["empty"] or empty)[0]["message"]
+        failed.append(failure(None, [Fault(f"Nothing was scored. {reason}")]))
     stamp = stamp | {"case": plan.name, "complete": "no" if failed else "yes"}
     overall = whole.sets.get("overall", xr.Dataset(coords={"model": plan.recipe.scored}))
     return {
@@ -84,7 +96,7 @@ def _write_tables(results: Path, plan: Plan, whole: Part, stamp: dict[str, str])
     for name in NAMES:
         for suffix in (".nc", ".csv"):
             (folder / f"{name}{suffix}").unlink(missing_ok=True)
-    for name, table in tables_of(plan.recipe.case, whole.sets) if whole.sets else ():
+    for name, table in tables_of(plan.recipe.case, whole.sets) if "overall" in whole.sets else ():
         if name == "stages":
             early, late = (plan.recipe.observations[role] for role in (OBSERVED, DELAYED))
             # Delayed mode rewrites the raw flags too, so one set of files cannot show real time.

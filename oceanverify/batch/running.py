@@ -17,8 +17,8 @@ from oceanverify import __version__
 from oceanverify.batch.catalogue import Catalogue, Contents, Request, examine
 from oceanverify.batch.checking import try_out
 from oceanverify.batch.config import STORE, Config
-from oceanverify.batch.plan import Plan, Planner, Recipe, Task
-from oceanverify.batch.results import Failures, write_results
+from oceanverify.batch.plan import NO_OBSERVATIONS, Plan, Planner, Recipe, Task
+from oceanverify.batch.results import Failures, main_tables, write_results
 from oceanverify.batch.scoring import compute_moments, forget_open_files
 from oceanverify.batch.store import Part, Store, check_store, write_part
 from oceanverify.batch.workers import Workers
@@ -58,6 +58,7 @@ class Outcome:
     pending: int = 0  # periods that other runs have yet to finish
     manifest: dict[str, Any] | None = None  # None while some are pending
     report: Path | None = None
+    tables: dict[str, dict[str, xr.Dataset]] = field(default_factory=dict)  # the main ones, by case
 
 
 class Checked(NamedTuple):
@@ -114,6 +115,8 @@ def run(
             if not outcome.pending:
                 catalogue.compact()
                 outcome.manifest = write_results(config, cases)
+                # Read now, since another run may be waiting to rewrite them.
+                outcome.tables = main_tables(config.results, outcome.manifest)
                 if report:
                     from oceanverify.report import write_report
 
@@ -185,10 +188,13 @@ def _store_period(job: _Job) -> bool:
     task = job.task
     record: dict[str, Any] = {"versions": [__version__], "qc": [], "empty": []}
     try:
-        sets = compute_moments(job.recipe, task)
-        record["qc"] = [qc for qc in [sets["overall"].attrs["qc"]] if qc != "none"]
+        sets, reason = compute_moments(job.recipe, task), NO_OBSERVATIONS
     except NoOverlapError as error:
-        sets, record["empty"] = {}, [{"period": task.label, "message": str(error)}]
+        sets, reason = {}, str(error)
+    if "overall" not in sets:
+        record["empty"].append({"period": task.label, "message": reason})
+    elif (qc := sets["overall"].attrs["qc"]) != "none":
+        record["qc"].append(qc)
     record |= {"period": task.label, "inputs": task.files}
     record["computed"] = datetime.datetime.now(datetime.UTC).isoformat()
     write_part(job.path, Part(sets, record))

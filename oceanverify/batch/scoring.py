@@ -18,9 +18,10 @@ from oceanverify.engine.options import on_pairs
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.regions import Regions
 from oceanverify.io import open_dataset
-from oceanverify.pairing import pair, persistence
+from oceanverify.pairing import NoOverlapError, pair, persistence
 from oceanverify.pairing.calendars import to_seconds
 from oceanverify.pairing.variables import quantity_of
+from oceanverify.stats.qc_findings import STAGES
 from oceanverify.stats.qc_stages import stages
 from oceanverify.stats.scores import parse_metrics
 from oceanverify.stats.table import label_of
@@ -140,7 +141,7 @@ def paired(recipe: Recipe, task: Task, *, strictly: bool = False) -> dict[str, x
             forecasts[name] = persistence(forecasts[name], model.holds or None)
         if model.leads:
             forecasts[name] = forecasts[name].assign_coords(lead=list(map(as_lead, model.leads)))
-    result = {}
+    result, apart = {}, NoOverlapError()
     for role, given in recipe.observations.items():
         if not task.files[role]:
             continue
@@ -149,12 +150,18 @@ def paired(recipe: Recipe, task: Task, *, strictly: bool = False) -> dict[str, x
             pairs = observed = _chosen(observed, case)
         else:
             options = case.model_dump(include={"variable", "space", "time"})
-            pairs = pair(forecasts, observed, **options)
+            try:
+                pairs = pair(forecasts, observed, **options)
+            except NoOverlapError as error:  # the other vintage may still have some
+                apart = error
+                continue
         extras = {_label(mask): _mask(mask, recipe, observed) for mask in masks_of(case)}
         if case.weights in observed.data_vars:
             extras[str(case.weights)] = observed[case.weights]
         pairs = pairs.assign_coords({n: _on(pairs, array, n) for n, array in extras.items()})
         result[role] = _at_leads(pairs, case, strictly)
+    if not result:
+        raise apart
     return result
 
 
@@ -165,10 +172,15 @@ def _on(pairs: xr.Dataset, array: xr.DataArray, name: str) -> xr.Variable:
 
 def moments_of(recipe: Recipe, pairs: dict[str, xr.Dataset]) -> dict[str, xr.Dataset]:
     """Each set of moments that the case's tables need; lazy if the pairs are."""
-    case, own = recipe.case, pairs[OBSERVED]
+    case = recipe.case
+    options = case.model_dump(include={"weights", "transform"}) | {"counts": False}
+    options |= {"metrics": stored_metrics(case), "mask": case.mask and _label(case.mask)}
+    sets = _plain_sets(case, pairs[OBSERVED], options) if OBSERVED in pairs else {}
+    return sets | ({"stages": _stages(case, pairs, options)} if case.delayed else {})
+
+
+def _plain_sets(case: Case, own: xr.Dataset, options: dict[str, Any]) -> dict[str, xr.Dataset]:
     time = str(find_axis(own, "time"))
-    shared: dict[str, Any] = {"mask": case.mask and _label(case.mask), "transform": case.transform}
-    options = shared | {"metrics": stored_metrics(case), "weights": case.weights}
     groups: dict[str, Any] = {}
     if case.regions:
         groups["regions"] = Regions(
@@ -180,7 +192,7 @@ def moments_of(recipe: Recipe, pairs: dict[str, xr.Dataset]) -> dict[str, xr.Dat
     if case.depth_bins:
         own = own.assign_coords(depth=_depth_in_metres(own))
         groups["depths"] = {"depth": case.depth_bins}
-    moments = partial(own.verify.moments, qc=case.qc, counts=False, **options)
+    moments = partial(own.verify.moments, qc=case.qc, **options)
     sets = {"overall": moments(by=f"{time}.date", counts=True)}
     sets |= {name: moments(by=[f"{time}.date", group]) for name, group in groups.items()}
     if len(groups) > 1:
@@ -189,12 +201,20 @@ def moments_of(recipe: Recipe, pairs: dict[str, xr.Dataset]) -> dict[str, xr.Dat
         if "obs" in own.dims:
             raise ValueError("A `map` needs gridded observations; give points `regions` instead.")
         sets["map"] = moments(metrics=MAP_METRICS, dim=own[time].dims, weights=None)
-    if DELAYED in pairs:
-        each = stages(pairs[OBSERVED], pairs[DELAYED], case.qc)
-        parts = [stage.verify.moments(qc=False, counts=False, **options) for stage in each.values()]
-        along = xr.Variable("stage", np.array(list(each)))
-        sets["stages"] = xr.concat(parts, along, coords="minimal", compat="override", join="exact")
     return sets
+
+
+def _stages(case: Case, pairs: dict[str, xr.Dataset], options: dict[str, Any]) -> xr.Dataset:
+    if len(pairs) == 2:
+        each, qc = stages(pairs[OBSERVED], pairs[DELAYED], case.qc), False
+    else:  # one vintage has nothing in this period, so the stages between are empty
+        each = {"delayed" if role == DELAYED else "realtime": own for role, own in pairs.items()}
+        qc = case.qc
+    parts = [stage.verify.moments(qc=qc, **options) for stage in each.values()]
+    along = xr.Variable("stage", np.array(list(each)))
+    joined = xr.concat(parts, along, coords="minimal", compat="override", join="exact")
+    nothing = dict.fromkeys(("n", "weight", "squared_weight"), 0)
+    return joined.reindex(stage=list(STAGES), fill_value=nothing).assign_attrs(qc="by stage")
 
 
 def _depth_in_metres(pairs: xr.Dataset) -> xr.Variable:

@@ -51,9 +51,8 @@ class Timeline:
 
     @cached_property
     def extent(self) -> tuple[float, float]:
-        """The first and the last moment for which there are real steps."""
-        real = np.array([isinstance(source, File) for source in self.sources], bool)
-        times = self.steps[TIME, real[self.owners]]
+        """The first and the last step, whether or not their files can be read."""
+        times = self.steps[TIME]
         return (times.min(), times.max()) if times.size else (-np.inf, np.inf)
 
     @cached_property

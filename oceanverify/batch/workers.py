@@ -139,7 +139,8 @@ def job_cluster(execution: Execution, logs: Path) -> Any:
         import dask_jobqueue
     cores = execution.cores or 1
     hours, minutes, rest = f"{execution.walltime}:00".split(":")[:3]
-    is_lsf = execution.kind == "lsf"
+    is_lsf, log_directory = execution.kind == "lsf", _plain_path(logs)
+    logs.mkdir(parents=True, exist_ok=True)
     return getattr(dask_jobqueue, QUEUES[execution.kind])(
         job_name="oceanverify",
         cores=cores,
@@ -149,8 +150,8 @@ def job_cluster(execution: Execution, logs: Path) -> Any:
         walltime=f"{hours}:{minutes}" if is_lsf else f"{hours}:{minutes}:{rest}",
         interface=execution.interface,
         security=execution.tls or None,
-        shared_temp_directory=str(logs),
-        log_directory=_plain_path(logs),
+        shared_temp_directory=log_directory,
+        log_directory=log_directory,
         job_extra_directives=list(execution.directives),
         job_script_prologue=list(execution.prologue),
         worker_extra_args=["--no-dashboard", "--dashboard-address", "127.0.0.1:0"],

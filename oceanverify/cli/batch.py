@@ -57,7 +57,8 @@ def run(
         outcome = running.run(settings, share, report=report, progress=progress)
     cases = outcome.manifest["cases"] if outcome.manifest else []
     for case in cases:
-        _print_case(settings.results, case)
+        if case["tables"]:
+            _print_case(case, outcome.tables[case["name"]])
     _say(f"Periods: {outcome.computed:,} computed, {outcome.kept:,} already stored.")
     if outcome.manifest:
         _say(f"Results: {settings.results}")
@@ -118,14 +119,7 @@ def _print_plan(case: "Checked") -> None:
     typer.echo()
 
 
-def _print_case(results: Path, case: dict[str, Any]) -> None:
-    if not case["tables"]:
-        return
-    tables = {
-        name: xr.load_dataset(results / path, decode_timedelta=True)
-        for name, path in case["tables"].items()
-        if name in ("scores", "counts", "stages")
-    }
+def _print_case(case: dict[str, Any], tables: dict[str, xr.Dataset]) -> None:
     units = f" ({case['units']})" if case["units"] else ""
     title = f"{case['title']}{units}, {case['start']} to {case['end']}"
     print_table(tables["scores"][["n", "bias", "mae", "rmse", "tesd"]], title)

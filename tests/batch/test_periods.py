@@ -1,0 +1,195 @@
+"""Scoring period by period gives what the library gives on the whole record."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from batch.archives import (
+    DAYS,
+    FIRST,
+    METRICS,
+    REGIONS,
+    assert_equal,
+    assert_like_library,
+    at,
+    buoys,
+    configure,
+    library_pairs,
+    manifest,
+    maps,
+    named,
+    run_config,
+    table,
+    write_run,
+)
+
+import oceanverify as ov
+
+SHORT = {"start": str(FIRST + 3), "end": str(FIRST + 6)}
+ONE_MODEL = {"forecast": "runs/run_%Y%m%d.nc"}
+
+
+def short(observed):
+    times = observed["time"]
+    return observed.isel({times.dims[0]: ((times >= at(3)) & (times < at(7))).values})
+
+
+@pytest.mark.parametrize("step", ["day", "month"])
+def test_every_table(archive, step):
+    case = {"regions": REGIONS, "weights": "area", "map": True, "baseline": "held"}
+    case |= {"metrics": ["correlation", "within:1"], "intervals": ["rmse"]}
+    run_config(configure(archive, case, period={"start": str(FIRST), "step": step}))
+    pairs, area = library_pairs(archive), {"weights": "area"}
+    verify, metrics = pairs.verify, [*METRICS, "correlation", "within:1"]
+    compared = verify.compare("rmse", baseline="held", **area)
+    expected = {
+        "scores": verify.summary(metrics, **area).assign(
+            rmse_lower=verify.interval("rmse", **area)["lower"]
+        ),
+        "regions": verify.summary(metrics, by=ov.Regions(REGIONS), **area),
+        "daily": verify.summary(metrics, by="time.date", **area).rename(date="time"),
+        "monthly": verify.summary(metrics, by=xr.groupers.TimeResampler("MS"), **area),
+        "counts": verify.counts(**area),
+        "map": verify.summary(["n", "bias", "rmse", "tesd"], dim="time"),
+        "decomposition": verify.decompose("amplitude_phase", **area),
+        "skill": verify.skill("held", "mae", **area).to_dataset(name="mae_skill"),
+        "comparison": compared[["difference"]].rename(difference="rmse_difference"),
+    }
+    for name, values in expected.items():
+        assert_equal(table(archive, name), values)
+    assert_equal(table(archive, "moments").verify.summary(), verify.summary(**area))
+    assert manifest(archive)["cases"][0]["tables"].keys() == {*expected, "moments"}
+
+
+@pytest.mark.parametrize(
+    ("hours", "bounded", "time"),
+    [
+        ([12], False, None),
+        ([0], False, None),
+        ([3, 9, 15, 21], False, "nearest"),
+        ([12], True, None),
+        ([12], True, "linear"),
+        ([0], False, "day"),
+    ],
+)
+def test_points_at_the_edges_of_days(tmp_path, hours, bounded, time):
+    for day in range(1, 9):
+        maps(at(day, hours), day, bounded).to_netcdf(named(tmp_path / "model", "m", day))
+        observed = buoys([day], day)
+        observed["time"] = observed["time"] + np.timedelta64(5, "h") * (np.arange(12) > 8)
+        observed.to_netcdf(named(tmp_path / "buoys", "b", day))  # some spill into the next day
+    inputs = {"models": {"m": "model/m_%Y%m%d.nc"}, "observations": {"b": "buoys/b_%Y%m%d.nc"}}
+    run_config(configure(tmp_path, {"time": time}, period=SHORT, **inputs))
+    model, observed = (ov.open_dataset(tmp_path / name / "*.nc") for name in ("model", "buoys"))
+    assert_like_library(tmp_path, ov.pair({"m": model}, short(observed), time=time))
+    assert table(tmp_path, "counts")["outside_period"] == 0
+
+
+@pytest.mark.parametrize("hours", [(0, 24, 48), (0, 6, 12, 18, 24, 30)])
+def test_snapshots_of_runs_against_one_file_of_points(tmp_path, hours):
+    for day in range(9):
+        write_run(tmp_path / "runs", day, hours, bounded=False)
+    buoys(range(DAYS)).to_netcdf(tmp_path / "buoys.nc")
+    run_config(configure(tmp_path, period=SHORT, observations={"b": "buoys.nc"}))
+    assert_like_library(tmp_path, short(library_pairs(tmp_path, "buoys.nc")))
+
+
+def test_globs_without_dates_and_chosen_leads(archive):
+    models = {"forecast": "runs/*.nc", "held": {"persistence_of": "forecast"}}
+    inputs = {"models": models, "observations": {"sat": "**/sst*.nc"}}
+    run_config(configure(archive, {"leads": ["2.5d", "12h"]}, period=SHORT, **inputs))
+    assert_like_library(archive, short(library_pairs(archive)).isel(lead=[0, 2]))
+
+
+def test_a_file_for_each_step_and_a_first_day_with_one_run(archive):
+    for path in sorted((archive / "runs").iterdir()):
+        run = xr.load_dataset(path)
+        path.unlink()
+        for step in range(3) if at(3) <= run["reference"] < at(7) else ():
+            run.isel(time=[step]).to_netcdf(path.with_suffix(f".{step}.nc"))
+    models = {"forecast": "runs/run_%Y%m%d.*.nc", "held": {"persistence_of": "forecast"}}
+    run_config(configure(archive, period=SHORT, models=models))
+    expected = short(library_pairs(archive)).verify.summary(METRICS)
+    assert expected["n"].min() > 0
+    assert_equal(table(archive), expected)
+
+
+def test_runs_that_only_their_names_date(archive):
+    expected = short(library_pairs(archive))
+    for day in range(-2, DAYS):
+        write_run(archive / "runs", day, says_init=False)
+    forecast = {"files": "runs/run_%Y%m%d.nc", "init_from_name": True}
+    models = {"forecast": forecast, "held": {"persistence_of": "forecast"}}
+    run_config(configure(archive, period=SHORT, models=models))
+    assert_like_library(archive, expected)
+
+
+def test_persistence_of_a_series_and_a_climatology(archive):
+    for day in range(-5, DAYS):
+        maps(at(day, [12]), day + 9, bounded=True).to_netcdf(named(archive / "ana", "a", day))
+    analysis = ov.open_dataset(archive / "ana/*.nc", chunks=None)
+    ov.climatology(analysis).to_netcdf(archive / "normal.nc")
+    held = {"persistence_of": "analysis", "age": "12h", "leads": ["12h", "36h", "60h"]}
+    models = {**ONE_MODEL, "analysis": "ana/a_%Y%m%d.nc", "held": held, "normal": "normal.nc"}
+    run_config(configure(archive, period=SHORT, models=models))
+    runs = ov.open_dataset(archive / "runs/*.nc")
+    held = ov.persistence(analysis, ["1D", "2D", "3D"]).assign_coords(lead=runs["lead"])
+    models = {"forecast": runs, "analysis": analysis, "held": held}
+    models["normal"] = ov.climatology(analysis)
+    assert_like_library(archive, ov.pair(models, short(ov.open_dataset(archive / "sat/*.nc"))))
+
+
+def test_nothing_is_interpolated_across_an_allowed_gap(tmp_path):
+    for day in (0, 1, 2, 3, 5, 6, 7, 8):
+        maps(at(day, [12]), day).to_netcdf(named(tmp_path / "model", "m", day))
+    buoys(range(3, 7)).to_netcdf(tmp_path / "buoys.nc")
+    models = {"m": {"files": "model/m_%Y%m%d.nc", "gaps": True}}
+    run_config(configure(tmp_path, period=SHORT, models=models, observations={"b": "buoys.nc"}))
+    model, observed = (ov.open_dataset(tmp_path / name) for name in ("model/*.nc", "buoys.nc"))
+    assert_equal(table(tmp_path), ov.pair({"m": model}, observed).verify.summary(METRICS))
+    (case,) = manifest(tmp_path)["cases"]
+    assert case["complete"]
+    assert [each["period"] for each in case["empty"]] == [str(FIRST + 4)]
+
+
+def test_qc_stages_count_days_that_only_one_vintage_has(archive):
+    late = buoys([3, 4, 5])
+    xr.concat([late.isel(obs=slice(12, None)), buoys([6], 1)], "obs").to_netcdf(
+        archive / "early.nc"
+    )
+    late.assign(sst=late["sst"].copy(data=late["sst"] + 0.1)).to_netcdf(archive / "late.nc")
+    sets = {"early": "early.nc", "late": "late.nc"}
+    case = {"observations": "early", "delayed": "late"}
+    run_config(configure(archive, case, period=SHORT, observations=sets))
+    expected = ov.compare_qc(*(library_pairs(archive, name) for name in sets.values()), METRICS)
+    assert expected["n"][0].min() > expected["n"][1].max() < expected["n"][-1].min()
+    assert_equal(table(archive, "stages"), expected[METRICS])
+
+
+def test_masks(archive):
+    basins = maps(at(0, [0]), 0).isel(time=0, drop=True)
+    basins = (basins["sst"] > 20).astype("i1").rename("basin") + 1
+    basins.to_netcdf(archive / "basins.nc")
+    case = {"mask": {"variable": "quality_level", "equals": 5}}
+    case["regions"] = {"two": {"mask": {"file": "basins.nc", "variable": "basin", "equals": 2}}}
+    run_config(configure(archive, case, period=SHORT))
+    pairs = short(library_pairs(archive))
+    best = pairs["quality_level"] == 5
+    assert_like_library(archive, pairs, mask=best)
+    expected = pairs.verify.summary(mask=best, by=ov.Regions(two=basins == 2))
+    assert_equal(table(archive, "regions"), expected.drop_vars("tesd_stderr"))
+
+
+def test_pairs_too_large_to_load_are_streamed(archive, monkeypatch):
+    monkeypatch.setattr("oceanverify.batch.scoring._LARGEST_LOADED", 0)
+    run_config(configure(archive, {"map": True}, period=SHORT))
+    assert_like_library(archive, short(library_pairs(archive)))
+
+
+def test_monthly_means_are_not_scored_against_one_day(tmp_path):
+    days = np.arange("2024-01-01", "2024-04-01", dtype="M8[D]").astype("M8[ns]")
+    maps(days, 0).to_netcdf(tmp_path / "daily.nc")
+    for month in (0, 31, 60):
+        maps(days[[month]], 1).to_netcdf(tmp_path / f"mean{month}.nc")
+    inputs = {"models": {"m": "daily.nc"}, "observations": {"o": "mean*.nc"}}
+    with pytest.raises(ValueError, match="Average the forecast first"):
+        run_config(configure(tmp_path, period={}, **inputs))
