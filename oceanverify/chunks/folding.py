@@ -4,16 +4,20 @@ import bisect
 import itertools
 import math
 import operator
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 
 from oceanverify.chunks.arrays import Named, is_lazy, same_chunks, unique_name, with_all_axes
+from oceanverify.chunks.sharing import InOneProcess, Totals
 
+Piece = tuple[dict[str, Any], tuple[int, ...]]  # a chunk of each operand, and perhaps its place
 GROUP_AXIS = -1
 # A task folds this much input into one state, when the state is large beside a chunk.
 FOLDED_BYTES = 128e6
@@ -27,6 +31,8 @@ class Tree:
 
     results: Callable[[Mapping[str, Any]], Sequence[np.ndarray]]
     partial: Callable[[Mapping[str, Any]], Any]
+    blank: Callable[[Mapping[str, Any]], Any]
+    add_to: Callable[[Any, Any, Mapping[str, Any]], None]
     merge: Callable[[Sequence[Any]], Any]
     finish: Callable[[Sequence[Any]], Sequence[np.ndarray]]
     bytes_per_cell: int
@@ -65,33 +71,39 @@ def fold_chunks(
     kept_axes = tuple(axis for axis in axes if kept[axis])
     reduced = tuple(axis for axis in axes if not kept[axis])
     chunks, arrays = _common_chunks(operands, reduced if tree.whole else ())
-    layout = [(name, own) for name, (_, own) in arrays.items()]
-    sources = _blockwise(
-        partial(_as_sources, layout, len(axes)), axes, list(arrays.values()), reduced
-    )
     join = max(reduced, key=lambda axis: len(chunks[axis]), default=0)
-    joined = [name for name, own in layout if join in own]
-    if tree.whole or all(len(chunks[axis]) == 1 for axis in reduced):
-        task = partial(_fold_run, tree.results, joined, join)
-        finished = _blockwise(task, kept_axes, [(sources, axes)])
+    joined = [name for name, (_, own) in arrays.items() if join in own]
+    is_tree = not tree.whole and any(len(chunks[axis]) > 1 for axis in reduced)
+    state_bytes = tree.bytes_per_cell * math.prod(max(chunks[axis]) for axis in kept_axes)
+    is_large = is_tree and state_bytes > LARGE_STATE
+    layout = [(name, own) for name, (_, own) in arrays.items()]
+    places = [(da.arange(len(chunks[axis]), chunks=1), (axis,)) for axis in axes if is_large]
+    pieces = _blockwise(
+        partial(_as_piece, layout, len(axes)), axes, [*arrays.values(), *places], reduced
+    )
+    if not is_tree:
+        finished = _blockwise(
+            partial(_fold_results, tree, joined, join), kept_axes, [(pieces, axes)]
+        )
     else:
-        state_bytes = tree.bytes_per_cell * math.prod(max(chunks[axis]) for axis in kept_axes)
-        chunk_bytes = sum(math.prod(a.chunksize) * a.itemsize for a, _ in arrays.values())
+        chunk_bytes = sum(math.prod(arrays[n][0].chunksize) * arrays[n][0].itemsize for n in joined)
         run = 1
         if state_bytes > chunk_bytes / 16 or chunk_bytes < 1e6:
             run = min(max(int(FOLDED_BYTES // chunk_bytes), 2), MOST_CHUNKS)
-        states = _in_runs(partial(_fold_run, tree.partial, joined, join), sources, join, run)
-        if state_bytes > LARGE_STATE:
-            states = _in_chains(tree.merge, states, join)
+        totals = dask.delayed(InOneProcess(), unique_name("verify-totals"))() if is_large else None
+        states = _in_runs(
+            partial(_fold_state, tree, joined, join, kept), [(totals, None)], pieces, join, run
+        )
         finished = da.reduction(
             states,
             partial(_gather, operator.itemgetter(0)),
-            partial(_gather, tree.finish),
+            partial(_gather, partial(_as_tuple, tree.finish)),
             combine=partial(_gather, tree.merge),
             axis=reduced,
             keepdims=True,
             dtype=np.float64,
-            split_every=2 if state_bytes > LARGE_STATE else MOST_CHUNKS,
+            # Large states are merged at once, so that few wait in memory.
+            split_every=2 if is_large else MOST_CHUNKS,
             concatenate=False,
             name=unique_name("verify-merge"),
             meta=np.empty((0,) * len(axes)),
@@ -127,35 +139,19 @@ def _blockwise(
     )
 
 
-def _on_blocks(function: Any, array: Any, axis: int, picks: Sequence[slice], *first: Any) -> Any:
-    axes = tuple(range(array.ndim))
-    parts = [*first, *(array.blocks[(slice(None),) * axis + (pick,)] for pick in picks)]
-    return _blockwise(function, axes, [(part, axes) for part in parts])
-
-
-def _in_runs(function: Any, array: Any, axis: int, run: int) -> Any:
+def _in_runs(function: Any, first: Sequence[Named], array: Any, axis: int, run: int) -> Any:
     """One task for each `run` of neighbouring blocks."""
-    count = array.numblocks[axis]
+    count, axes = array.numblocks[axis], tuple(range(array.ndim))
     if run == 1:
-        return _on_blocks(function, array, axis, [], array)
+        return _blockwise(function, axes, [*first, (array, axes)])
     full = count - count % run
     runs = [slice(i, full, run) for i in range(run * (full > 0))]
     rest = [slice(i, i + 1) for i in range(full, count)]
-    return da.concatenate([_on_blocks(function, array, axis, p) for p in (runs, rest) if p], axis)
-
-
-def _in_chains(merge: Any, states: Any, axis: int) -> Any:
-    """Running totals. A tree would keep a large state waiting on each of its levels."""
-    count, before = states.numblocks[axis], (slice(None),) * axis
-    chains = -(-count // MOST_CHUNKS)
-    full = count - count % chains
-    totals = states.blocks[(*before, slice(chains))]
-    for start in range(chains, full, chains):
-        totals = _on_blocks(
-            partial(_merge_two, merge), states, axis, [slice(start, start + chains)], totals
-        )
-    rest = [states.blocks[(*before, slice(full, None))]] if full < count else []
-    return da.concatenate([totals, *rest], axis)
+    before = (slice(None),) * axis
+    parts = (
+        [(array.blocks[(*before, pick)], axes) for pick in picks] for picks in (runs, rest) if picks
+    )
+    return da.concatenate([_blockwise(function, axes, [*first, *inputs]) for inputs in parts], axis)
 
 
 def _common_chunks(
@@ -175,19 +171,44 @@ def _common_chunks(
     return chunks, {name: (a, operands[name][1]) for name, a in zip(operands, arrays, strict=True)}
 
 
-def _as_sources(layout: Sequence[Any], ndim: int, *blocks: Any) -> dict[str, np.ndarray]:
-    named = zip(layout, blocks, strict=True)
-    return {name: with_all_axes(_flat(block)[0], own, ndim) for (name, own), block in named}
+def _as_piece(layout: Sequence[Any], ndim: int, *blocks: Any) -> Piece:
+    named = zip(layout, blocks, strict=False)
+    sources = {name: with_all_axes(_flat(block)[0], own, ndim) for (name, own), block in named}
+    return sources, tuple(int(index[0]) for index in blocks[len(layout) :])
 
 
-def _fold_run(function: Any, joined: Sequence[str], axis: int, *blocks: Any) -> tuple[Any, ...]:
-    run = _flat(list(blocks))
-    longer = {name: Joined([each[name] for each in run], axis) for name in joined if len(run) > 1}
-    return tuple(function({**run[0], **longer}))
+def _as_tuple(function: Any, *arguments: Any) -> tuple[Any, ...]:
+    """Dask's own nesting is in lists, so ours must not be."""
+    return tuple(function(*arguments))
 
 
-def _merge_two(merge: Any, *states: Any) -> Any:
-    return merge(states)
+def _joined(names: Sequence[str], axis: int, blocks: Sequence[Any]) -> dict[str, Any]:
+    run = [sources for sources, _ in _flat(list(blocks))]
+    return run[0] | {
+        name: Joined([each[name] for each in run], axis) for name in names if len(run) > 1
+    }
+
+
+def _fold_results(tree: Tree, names: Sequence[str], axis: int, *blocks: Any) -> tuple[Any, ...]:
+    return tuple(tree.results(_joined(names, axis, blocks)))
+
+
+def _fold_state(
+    tree: Tree,
+    names: Sequence[str],
+    axis: int,
+    kept: tuple[bool, ...],
+    totals: Totals | None,
+    *run: Piece,
+) -> Any:
+    sources, place = _joined(names, axis, run), run[0][1]
+    if not totals:
+        return tree.partial(sources)
+    total, lock = totals.once(
+        ("total", *itertools.compress(place, kept)), lambda: (tree.blank(sources), threading.Lock())
+    )
+    totals.once(("added", *place), lambda: tree.add_to(total, lock, sources))
+    return total
 
 
 def _flat(nested: Any) -> list[Any]:
@@ -200,7 +221,10 @@ def _flat(nested: Any) -> list[Any]:
 def _gather(
     function: Any, nested: Any, axis: Any, keepdims: bool, computing_meta: bool = False
 ) -> Any:
-    return nested if computing_meta else tuple(function(_flat(nested)))
+    if computing_meta:
+        return nested
+    distinct = {id(state): state for state in _flat(nested)}  # a shared total arrives many times
+    return function(list(distinct.values()))
 
 
 def _output(position: int, nested: Any) -> Any:

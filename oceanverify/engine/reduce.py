@@ -41,7 +41,16 @@ def reduce(sample: Sample, reducer: Reducer) -> dict[str, Cells]:
 
         cell_bytes = 8 * reducer.fields
         results = partial(job.results, threads=chunks.thread_count() if reducer.whole else 1)
-        tree = Tree(results, job.partial, job.merge, job.finish, cell_bytes, reducer.whole)
+        tree = Tree(
+            results,
+            job.partial,
+            job.blank,
+            job.add_to,
+            job.merge,
+            job.finish,
+            cell_bytes,
+            reducer.whole,
+        )
         arrays = {name: (operand.data, own) for name, (operand, own) in operands.items()}
         outputs = fold_chunks(arrays, kept, job.groups, list(reducer.outputs.values()), tree)
     else:

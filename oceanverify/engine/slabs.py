@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -36,6 +37,19 @@ class Reducer(Protocol):
         """The outputs."""
 
 
+class Place(NamedTuple):
+    """Where a slab's cells lie in an array of shape (groups, *kept), and their order in memory."""
+
+    index: Index
+    order: list[int]
+
+
+def _write(outputs: Iterable[Array], place: Place, rows: Sequence[Array]) -> None:
+    for output, row in zip(outputs, rows, strict=True):
+        target = output[place.index].transpose(place.order)
+        target[...] = row.reshape(target.shape)
+
+
 @dataclass(frozen=True)
 class Job:
     """A reducer, with all that it needs except the data."""
@@ -50,28 +64,53 @@ class Job:
 
     def results(self, sources: Mapping[str, Any], threads: int = 1) -> list[Array]:
         """The outputs, each of shape (groups, *kept). The state never exists in full."""
-        shape = self._shape(sources)
-        kept = [size for size, is_kept in zip(shape, self.kept, strict=True) if is_kept]
-        outputs = [np.empty((self.groups, *kept), dtype) for dtype in self.reducer.outputs.values()]
-        self._fill(outputs, sources, self.reducer.finish, None, threads)
+        shape = self.groups, *self._kept_shape(sources)
+        outputs = [np.empty(shape, dtype) for dtype in self.reducer.outputs.values()]
+        self._run(
+            sources,
+            lambda place, state: _write(outputs, place, self.reducer.finish(state)),
+            threads=threads,
+        )
         return outputs
 
     def partial(self, sources: Mapping[str, Any]) -> tuple[Array, Array]:
         """The groups present and their state, of shape (fields, groups, *kept)."""
-        shape = self._shape(sources)
-        kept = [size for size, is_kept in zip(shape, self.kept, strict=True) if is_kept]
-        present, renumber = np.arange(self.groups), None
-        if self.groups > 1 and self.groups * math.prod(kept) > SLAB_CELLS:
-            # A few days of a map by month need one month's state, not twelve.
-            whole = (slice(None),) * len(shape)
-            labels = self.recipe.labels({n: s[whole] for n, s in sources.items() if "labels " in n})
-            assert labels is not None
-            present = np.flatnonzero(np.bincount(labels.ravel() + 1, minlength=2)[1:])
-            renumber = np.full(self.groups + 1, -1, np.int32)
-            renumber[present] = np.arange(len(present))
-        state = np.empty((self.reducer.fields, len(present), *kept))
-        self._fill(state, sources, lambda rows: rows, renumber, 1)
+        present = self._groups_present(sources)
+        state = np.empty((self.reducer.fields, len(present), *self._kept_shape(sources)))
+        self._run(sources, partial(_write, state), present)
         return present, state
+
+    def blank(self, sources: Mapping[str, Any]) -> tuple[Array, Array]:
+        """A partial result with every group, and no pairs yet."""
+        return np.arange(self.groups), self._empty((self.groups, *self._kept_shape(sources)))
+
+    def add_to(self, total: tuple[Array, Array], lock: Any, sources: Mapping[str, Any]) -> None:
+        """Merge into a `blank` that other threads add to as well."""
+        present, into = self._groups_present(sources), total[1]
+
+        def add(place: Place, state: Sequence[Array]) -> None:
+            ranges = (np.arange(cut.start, cut.stop) for cut in place.index[1:])
+            cells = np.ravel_multi_index(np.ix_(present, *ranges), into.shape[1:])
+            rows, cells = np.array(state), cells.transpose(place.order).flatten()
+            with lock:
+                self.reducer.merge(into.reshape(len(into), -1), rows, cells)
+
+        self._run(sources, add, present)
+
+    def _groups_present(self, sources: Mapping[str, Any]) -> Array:
+        """A few days of a map by month need one month's state, not twelve."""
+        if self.groups == 1 or self.groups * math.prod(self._kept_shape(sources)) <= SLAB_CELLS:
+            return np.arange(self.groups)
+        whole = (slice(None),) * len(self.kept)
+        labels = self.recipe.labels(
+            {n: s[whole] for n, s in sources.items() if n.startswith("labels ")}
+        )
+        assert labels is not None
+        return np.flatnonzero(np.bincount(labels.ravel() + 1, minlength=2)[1:])
+
+    def _empty(self, shape: tuple[int, ...]) -> Array:
+        nothing = np.reshape(self.reducer.fold([], 1), (-1, *[1] * len(shape)))
+        return np.broadcast_to(nothing, (len(nothing), *shape)).copy()
 
     def merge(self, partials: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
         if len(partials) == 1:
@@ -101,8 +140,7 @@ class Job:
         if len(first_groups) == len(present):
             state = first.copy()
         else:
-            state = np.empty((len(first), len(present), *kept))
-            state.T[:] = np.ravel(self.reducer.fold([], 1))
+            state = self._empty((len(present), *kept))
             state[:, np.searchsorted(present, first_groups)] = first
         for groups, other in others:
             cells = np.searchsorted(present, groups)[:, None] * size + np.arange(size)
@@ -114,17 +152,23 @@ class Job:
         ndim = len(self.kept)
         return np.broadcast_shapes(*(s.shape[len(s.shape) - ndim :] for s in sources.values()))
 
-    def _fill(
+    def _kept_shape(self, sources: Mapping[str, Any]) -> list[int]:
+        return list(itertools.compress(self._shape(sources), self.kept))
+
+    def _run(
         self,
-        outputs: Any,
         sources: Mapping[str, Any],
-        finish: Callable[[Sequence[Array]], Sequence[Array]],
-        renumber: Array | None,
-        threads: int,
+        deliver: Callable[[Place, Sequence[Array]], None],
+        present: Array | None = None,
+        threads: int = 1,
     ) -> None:
-        if outputs[0].size == 0:
+        """Fold each slab, for the groups that are present, and deliver its state."""
+        shape, groups, renumber = self._shape(sources), self.groups, None
+        if present is not None and len(present) < groups:
+            renumber, groups = np.full(groups + 1, -1, np.int32), len(present)
+            renumber[present] = np.arange(groups)
+        if groups == 0:
             return
-        shape, groups = self._shape(sources), len(outputs[0])
         order = _memory_order(sources["forecast"], len(shape))
         kept = tuple(self.kept[axis] for axis in order)
         kept_axes = [axis for axis in order if self.kept[axis]]
@@ -151,10 +195,8 @@ class Job:
             return self.reducer.fold(blocks(slab, pieces), cells)
 
         def write(slab: Index, state: Sequence[Array]) -> None:
-            place = (slice(None), *(slab[axis] for axis in sorted(kept_axes)))
-            for output, row in zip(outputs, finish(state), strict=True):
-                target = output[place].transpose(to_memory_order)
-                target[...] = row.reshape(target.shape)
+            index = slice(None), *(slab[axis] for axis in sorted(kept_axes))
+            deliver(Place(index, to_memory_order), state)
 
         if threads == 1 or len(slabs) * len(pieces) == 1:
             for slab in slabs:

@@ -289,7 +289,8 @@ def test_building_results_computes_nothing(flagged, no_compute):
     assert all(variable.chunks for result in results for variable in result.data_vars.values())
 
 
-def test_the_same_on_a_cluster_of_processes(flagged):
+def test_the_same_on_a_cluster_of_processes(flagged, monkeypatch):
+    monkeypatch.setattr("oceanverify.chunks.folding.LARGE_STATE", 0)
     distributed = pytest.importorskip("distributed")
     pairs, options = flagged
     points = pairs.observation.isel(time=slice(3)).stack(obs=list(pairs.dims)).reset_index("obs")

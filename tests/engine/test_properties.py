@@ -59,13 +59,15 @@ def test_slab_edges_change_nothing(case):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(reducers.MomentReducer, "__init__", tiny)
+        patch.setattr("oceanverify.chunks.folding.LARGE_STATE", 0)
         patch.setattr(slabs, "SLAB_CELLS", 4)
         patch.setattr(slabs, "FEWEST_CELLS", 2)
         patch.setattr("oceanverify.engine.reduce.WORTH_THREADS", 0)
         result = case.dataset.verify.summary(
             [*ONE_PASS, "mae:debias"], dim=case.dim, **case.options
         )
-        case.check(result, core_scores)
+        for _ in range(2):  # totals are shared within one computation only
+            case.check(result, core_scores)
 
 
 @settings(max_examples=30)
