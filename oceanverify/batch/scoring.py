@@ -1,8 +1,10 @@
 """From the files of one period to its moments."""
 
+import gc
 from functools import partial
 from typing import Any
 
+import dask
 import numpy as np
 import xarray as xr
 
@@ -21,6 +23,7 @@ from oceanverify.io import open_dataset
 from oceanverify.pairing import NoOverlapError, pair, persistence
 from oceanverify.pairing.calendars import to_seconds
 from oceanverify.pairing.variables import quantity_of
+from oceanverify.stats import saved
 from oceanverify.stats.qc_findings import STAGES
 from oceanverify.stats.qc_stages import stages
 from oceanverify.stats.scores import parse_metrics
@@ -30,6 +33,7 @@ MAP_METRICS = ["n", "bias", "mae", "rmse", "error_std", "tesd"]
 # These need every plain moment, so that asking for another metric later recomputes nothing.
 _EVERY_MOMENT = ["abs_error_std", "correlation", "max_error"]
 _LARGEST_LOADED = 128 << 20  # bytes of pairs; more are streamed through Dask
+_WORTH_COLLECTING = 32 << 20
 # The last files that each input opened, for files that span many periods.
 _latest: dict[str, tuple[list[File], xr.Dataset]] = {}
 
@@ -179,6 +183,11 @@ def moments_of(recipe: Recipe, pairs: dict[str, xr.Dataset]) -> dict[str, xr.Dat
     return sets | ({"stages": _stages(case, pairs, options)} if case.delayed else {})
 
 
+def _moments(pairs: xr.Dataset, **options: Any) -> xr.Dataset:
+    # Not through `.verify`: xarray caches that in a cycle, which would keep old pairs in memory.
+    return saved.moments(Pairs.find(pairs), **options)
+
+
 def _plain_sets(case: Case, own: xr.Dataset, options: dict[str, Any]) -> dict[str, xr.Dataset]:
     time = str(find_axis(own, "time"))
     groups: dict[str, Any] = {}
@@ -192,7 +201,7 @@ def _plain_sets(case: Case, own: xr.Dataset, options: dict[str, Any]) -> dict[st
     if case.depth_bins:
         own = own.assign_coords(depth=_depth_in_metres(own))
         groups["depths"] = {"depth": case.depth_bins}
-    moments = partial(own.verify.moments, qc=case.qc, **options)
+    moments = partial(_moments, own, qc=case.qc, **options)
     sets = {"overall": moments(by=f"{time}.date", counts=True)}
     sets |= {name: moments(by=[f"{time}.date", group]) for name, group in groups.items()}
     if len(groups) > 1:
@@ -210,7 +219,7 @@ def _stages(case: Case, pairs: dict[str, xr.Dataset], options: dict[str, Any]) -
     else:  # one vintage has nothing in this period, so the stages between are empty
         each = {"delayed" if role == DELAYED else "realtime": own for role, own in pairs.items()}
         qc = case.qc
-    parts = [stage.verify.moments(qc=qc, **options) for stage in each.values()]
+    parts = [_moments(stage, qc=qc, **options) for stage in each.values()]
     along = xr.Variable("stage", np.array(list(each)))
     joined = xr.concat(parts, along, coords="minimal", compat="override", join="exact")
     nothing = dict.fromkeys(("n", "weight", "squared_weight"), 0)
@@ -224,10 +233,11 @@ def _depth_in_metres(pairs: xr.Dataset) -> xr.Variable:
 
 
 def compute_moments(recipe: Recipe, task: Task) -> dict[str, xr.Dataset]:
-    import dask
-
     pairs = paired(recipe, task)
-    if sum(each.nbytes for each in pairs.values()) <= _LARGEST_LOADED:
+    size = sum(each.nbytes for each in pairs.values())
+    if size > _WORTH_COLLECTING:
+        gc.collect()  # Dask's graphs of earlier periods are cycles, which may hold large arrays
+    if size <= _LARGEST_LOADED:
         pairs = {role: each.compute() for role, each in pairs.items()}
     sets = moments_of(recipe, pairs)
     is_lazy = any(each.chunks for each in sets.values())

@@ -1,5 +1,7 @@
 """Scoring period by period gives what the library gives on the whole record."""
 
+import gc
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -23,6 +25,9 @@ from batch.archives import (
 )
 
 import oceanverify as ov
+from oceanverify.batch.loading import load_config
+from oceanverify.batch.running import check
+from oceanverify.batch.scoring import compute_moments
 
 SHORT = {"start": str(FIRST + 3), "end": str(FIRST + 6)}
 ONE_MODEL = {"forecast": "runs/run_%Y%m%d.nc"}
@@ -183,6 +188,25 @@ def test_pairs_too_large_to_load_are_streamed(archive, monkeypatch):
     monkeypatch.setattr("oceanverify.batch.scoring._LARGEST_LOADED", 0)
     run_config(configure(archive, {"map": True}, period=SHORT))
     assert_like_library(archive, short(library_pairs(archive)))
+
+
+def test_a_period_leaves_no_pairs_for_the_garbage_collector(archive):
+    """It runs too seldom to keep memory flat over years of large maps."""
+    (plan,) = (case.plan for case in check(load_config(configure(archive, period=SHORT))))
+
+    def loaded():
+        return sum(
+            type(o) is xr.Dataset and "forecast" in o and not o.chunks for o in gc.get_objects()
+        )
+
+    gc.collect()
+    gc.disable()
+    try:
+        before = loaded()
+        compute_moments(plan.recipe, plan.tasks[0])
+        assert loaded() == before
+    finally:
+        gc.enable()
 
 
 def test_monthly_means_are_not_scored_against_one_day(tmp_path):
