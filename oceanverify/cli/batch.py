@@ -70,7 +70,7 @@ def run(
     if any(failed.values()):
         _say("The results are INCOMPLETE. Mend these, and run again:", err=True)
         for name, failures in failed.items():
-            _list(f"{name}, ", failures, err=True)
+            _list(name, failures, err=True)
     if any(failed.values()) or (outcome.pending and share is None):
         raise typer.Exit(1)
 
@@ -79,13 +79,13 @@ def _say(text: str, err: bool = False) -> None:
     typer.echo(as_text(text), err=err)
 
 
-def _list(prefix: str, periods: list[dict[str, Any]], err: bool = False) -> None:
+def _list(heading: str, periods: list[dict[str, Any]], err: bool = False) -> None:
     """Neighbouring periods with one message share a line."""
     groups = [list(group) for _, group in itertools.groupby(periods, lambda each: each["message"])]
     for group in groups[:_MOST_LISTED]:
-        first, last = group[0]["period"] or "period unknown", group[-1]["period"]
-        when = first if len(group) == 1 else f"{len(group)} periods, {first} to {last}"
-        _say(f"  {prefix}{when}: {group[0]['message']}", err)
+        first, last = group[0]["period"], group[-1]["period"]
+        when = first if first == last else f"{len(group)} periods, {first} to {last}"
+        _say(f"  {', '.join(filter(None, (heading, when)))}: {group[0]['message']}", err)
     if rest := sum(map(len, groups[_MOST_LISTED:])):
         _say(f"  ... and {rest:,} more periods.", err)
 
@@ -114,8 +114,8 @@ def _print_plan(case: "Checked") -> None:
     for name, value in said.items():
         if value != "none" or name == "QC":
             _say(f"  {name}: {value}")
-    _list("Missing, ", failures)
-    _list("Empty, ", plan.empty())
+    _list("Missing", failures)
+    _list("Empty", plan.empty())
     typer.echo()
 
 

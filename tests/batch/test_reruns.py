@@ -15,10 +15,12 @@ from batch.archives import (
     FIRST,
     assert_equal,
     assert_like_library,
+    at,
     buoys,
     configure,
     library_pairs,
     manifest,
+    maps,
     named,
     run_config,
     start,
@@ -73,6 +75,17 @@ def test_delayed_files_replace_real_time_ones(finished):
     for file in (finished / "late").iterdir():
         file.replace(finished / "sat" / file.name)
     assert_like_library(finished, library_pairs(finished))
+
+
+def test_a_zarr_store_that_is_rewritten_in_place(archive):
+    zarr = pytest.importorskip("zarr")
+    maps(at(0, [12, 36]), 0).to_zarr(archive / "m.zarr", consolidated=False)
+    config = configure(archive, period={}, models={"m": "m.zarr"})
+    run_config(config)
+    before = table(archive)["bias"].item()
+    zarr.open_array(archive / "m.zarr/sst")[:] += 1
+    assert run_config(config).computed == 2
+    assert table(archive)["bias"].item() == pytest.approx(before + 1)
 
 
 def test_changed_settings_are_never_mixed(finished, clean):
