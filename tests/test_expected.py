@@ -89,3 +89,21 @@ def test_erased_values_count_as_rejected(data, levitus):
     argo = ov.open_dataset(data / "argo_prof/3900296_prof.nc")
     counts = ov.pair(levitus, argo, variable="salinity").verify.counts().compute()
     assert (counts.used, counts.rejected) == (0, 2675)
+
+
+def test_every_file_can_be_scored_or_says_what_it_lacks(data, levitus):
+    scored, refused = [], {}
+    for path in sorted(data.glob("*/*")):
+        opened = ov.open_dataset(path)
+        try:
+            is_ready = "observation" in opened
+            pairs = opened if is_ready else ov.pair(levitus, opened, variable="temperature")
+            counts = pairs.verify.counts().compute()
+        except ValueError as error:
+            refused[path.name] = str(error)
+        else:
+            assert counts.total.sum() == pairs.forecast.broadcast_like(pairs.observation).size
+            scored.append(path.name)
+    assert "terrain-following" in refused.pop("Nordic_subset.nc")
+    assert all("no variable 'temperature' in the observations" in why for why in refused.values())
+    assert len(scored) == 40

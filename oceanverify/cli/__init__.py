@@ -11,6 +11,7 @@ from oceanverify.cli.batch import check, run
 from oceanverify.cli.demo import demo
 from oceanverify.cli.report import report
 from oceanverify.cli.score import score
+from oceanverify.cli.theory import expected, sample_size
 
 app = typer.Typer(
     help="Verify ocean forecasts against observations.",
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (demo, score, check, run, report):
+for command in (demo, score, check, run, report, sample_size, expected):
     app.command()(command)
 
 

@@ -2,7 +2,6 @@
 
 import glob
 import re
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +9,16 @@ import xarray as xr
 
 import oceanverify as ov
 from oceanverify.cf import find_axis
+from oceanverify.report.tidy import WRITERS
 
 
 def open_models(
-    forecast: str, others: list[str], baselines: list[str], analysis: str | None
+    forecast: str, others: list[str], baseline: str | None, analysis: str | None
 ) -> Any:
-    """One forecast, or a mapping of them with any baselines."""
+    """One forecast, or a mapping of them with any baseline."""
     models: dict[str, Any] = {}
     for given in (forecast, *others):
-        named = None if Path(given).exists() else re.fullmatch(r"([^/\\=]+)=(.+)", given)
+        named = None if glob.glob(given) else re.fullmatch(r"([^/\\=]+)=(.+)", given)
         if not named and models:
             raise ValueError(f"Name the further model: --model NAME={given}.")
         name, paths = named.groups() if named else ("forecast", given)
@@ -26,35 +26,25 @@ def open_models(
             raise ValueError(f"Two models are named {name!r}.")
         models[name] = ov.open_dataset(paths)
     first = next(iter(models.values()))
-    state = first if analysis is None else ov.open_dataset(analysis)
-    for baseline in baselines:
-        if baseline == "persistence" and baseline not in models:
-            lead = find_axis(first, "lead")
-            if lead is None or not first[lead].ndim:
-                raise ValueError("Persistence needs forecast runs with leads.")
-            models[baseline] = ov.persistence(state, None if analysis is None else first[lead])
-        elif baseline == "climatology" and baseline not in models and analysis is not None:
-            models[baseline] = ov.climatology(state)
-        elif baseline not in models:
-            raise ValueError(
-                f"There is no model {baseline!r}. Add it with --model {baseline}=FILES; or use"
-                " persistence, or climatology with --analysis."
-            )
+    if baseline is not None and baseline not in models:
+        models[baseline] = _baseline(baseline, first, analysis)
     return models if len(models) > 1 else first
 
 
-@dataclass(frozen=True)
-class Screens:
-    """Checks for observations that have no flags."""
-
-    valid: Any
-    outliers: float | None
-    qc: Any
-
-    def __call__(self, pairs: xr.Dataset) -> xr.Dataset:
-        if self.valid is None and self.outliers is None:
-            return pairs
-        return pairs.verify.screen(self.valid, self.outliers, qc=self.qc)
+def _baseline(name: str, forecast: xr.Dataset, analysis: str | None) -> xr.Dataset:
+    if name == "climatology" and analysis is not None:
+        return ov.climatology(ov.open_dataset(analysis))
+    if name != "persistence":
+        raise ValueError(
+            f"There is no model {name!r}. Add it with --model {name}=FILES; or use persistence, or"
+            " climatology with --analysis."
+        )
+    lead = find_axis(forecast, "lead")
+    if lead is None or not forecast[lead].ndim:
+        raise ValueError("Persistence needs forecast runs with leads.")
+    if analysis is None:
+        return ov.persistence(forecast)
+    return ov.persistence(ov.open_dataset(analysis), forecast[lead])
 
 
 def ready_pairs(dataset: xr.Dataset, variable: Any, error: str | None) -> xr.Dataset:
@@ -82,7 +72,9 @@ def ready_pairs(dataset: xr.Dataset, variable: Any, error: str | None) -> xr.Dat
     return dataset
 
 
-def refuse_overwriting(output: Path, *inputs: str | None) -> None:
+def check_output(output: Path, *inputs: str | None) -> None:
+    if output.suffix.lower() not in WRITERS:
+        raise ValueError(f"--output must end in one of {', '.join(WRITERS)}, unlike {output}.")
     patterns = [
         part for given in inputs if given for part in (given, given.partition("=")[2]) if part
     ]

@@ -8,15 +8,15 @@ import xarray as xr
 
 import oceanverify as ov
 from oceanverify.cli import flags
-from oceanverify.cli.inputs import Screens, open_models, ready_pairs, refuse_overwriting
+from oceanverify.cli.inputs import check_output, open_models, ready_pairs
 from oceanverify.cli.progress import computed
+from oceanverify.cli.questions import Question
 from oceanverify.cli.tables import counts_in_words, print_qc_findings, print_settings, print_table
 from oceanverify.report.tidy import WRITERS
-from oceanverify.stats.scores import parse_metrics
 
 
-def _option(text: str, *names: str, metavar: str | None = None) -> Any:
-    return typer.Option(*names, help=text, metavar=metavar, show_default=False)
+def _option(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, show_default=False)
 
 
 Text = str | None
@@ -28,6 +28,7 @@ def score(
     observation: Annotated[
         Text, typer.Argument(help="Leave out for a file of ready pairs, such as Class 4.")
     ] = None,
+    more: Annotated[Texts, typer.Argument(hidden=True, metavar="")] = None,
     variable: Annotated[
         Text, _option("A name, or FORECAST,OBSERVATION.", "--variable", "-v")
     ] = None,
@@ -65,6 +66,18 @@ def score(
     likelihood: Annotated[
         Text, _option("Weigh error families: default, or such as normal,laplace.")
     ] = None,
+    priors: Annotated[Text, _option("Prior weights of the families: normal=2,laplace=1.")] = None,
+    effective_n: Annotated[
+        Text, _option("Independent pairs, for --likelihood; or estimate.")
+    ] = None,
+    quantiles: Annotated[
+        int | None, _option("Classes of observation, for --decompose groups.")
+    ] = None,
+    debias: Annotated[
+        bool, _option("Remove the bias from mae, tesd and fits.", "--debias")
+    ] = False,
+    vector: Annotated[Text, _option("The second component, for the vector RMSE.")] = None,
+    along: Annotated[str, _option("The axis on which errors persist; time by default.")] = "time",
     interval: Annotated[bool, _option("Give each metric with its interval.", "--interval")] = False,
     compare: Annotated[bool, _option("Test each model against --baseline.", "--compare")] = False,
     level: Annotated[float, _option("The level of intervals; 0.95 by default.")] = 0.95,
@@ -77,99 +90,78 @@ def score(
     output: Annotated[Path | None, _option("Save as .nc, .csv or .json.", "--output", "-o")] = None,
 ) -> None:
     """Score a forecast against observations."""
-    analyses = {
-        "--delayed": delayed,
-        "--decompose": decompose,
-        "--likelihood": likelihood,
-        "--interval": interval,
-        "--compare": compare,
-        "--counts": counts,
-    }
-    if len(chosen := [name for name, given in analyses.items() if given]) > 1:
-        raise ValueError(f"{' and '.join(chosen)} give different tables; ask for one at a time.")
-    if output is not None and output.suffix.lower() not in WRITERS:
-        raise ValueError(f"--output must end in one of {', '.join(WRITERS)}, unlike {output}.")
-    if compare and baseline is None:
-        raise ValueError("--compare needs a --baseline.")
-    metrics = flags.split(metric) or None
-    parse_metrics(metrics)
+    if more:
+        raise ValueError(f"Got {len(more) + 2} paths. Put each glob in quotes: 'model/*.nc'.")
+    if output is not None:
+        check_output(output, forecast, observation, delayed, analysis, *(model or ()))
+    question = Question(
+        metrics=flags.split(metric) or None,
+        debias=debias,
+        baseline=baseline,
+        decompose=decompose,
+        quantiles=quantiles,
+        families=likelihood,
+        priors=priors,
+        effective_n=effective_n,
+        interval=interval,
+        compare=compare,
+        counts=counts,
+        qc_stages=delayed is not None,
+        vector=vector is not None,
+        along=along,
+        level=level,
+        bootstrap=bootstrap,
+    )
     reading: dict[str, Any] = {"data_mode": data_mode, "sses_bias": sses_bias}
     if position is not None:
         reading["position"] = tuple(flags.numbers(position, "--position", "52.7,4.2", (2, 3)))
-    rules, names = flags.qc_option(qc), flags.variable_option(variable)
-    screened = Screens(valid and flags.numbers(valid, "--valid", "-2,40", (2,)), outliers, rules)
+    rules, names = flags.qc_option(qc), [flags.variable_option(variable)]
+    names += [flags.variable_option(vector)] if vector else []
     if observation is None:
         if model or delayed:
             raise ValueError("--model and --delayed need the observations as a second argument.")
         sources = [ov.open_dataset(forecast, **reading)]
-        vintages = [ready_pairs(sources[0], names, error)]
+        sets = [ready_pairs(sources[0], name, error) for name in names]
     else:
         if error is not None:
             raise ValueError("--error takes one file, which holds the errors.")
-        models = open_models(forecast, model or [], [baseline] if baseline else [], analysis)
-        sources = [ov.open_dataset(paths, **reading) for paths in (observation, delayed) if paths]
-        vintages = [
-            ov.pair(models, seen, variable=names, space=space, time=time) for seen in sources
+        models = open_models(forecast, model or [], baseline, analysis)
+        sources = [ov.open_dataset(observation, **reading)]
+        if delayed:
+            sources.append(ov.open_dataset(delayed, **reading | {"data_mode": "best"}))
+        sets = [
+            ov.pair(models, seen, variable=name, space=space, time=time)
+            for seen in sources
+            for name in names
         ]
         sources += list(models.values()) if isinstance(models, dict) else [models]
-    if output is not None:
-        refuse_overwriting(output, forecast, observation, delayed, analysis, *(model or ()))
-    pairs, *later = map(screened, vintages)
-    options = {
-        "dim": flags.split(dim) or None,
+    if valid is not None or outliers is not None:
+        limits = valid and flags.numbers(valid, "--valid", "-2,40", (2,))
+        sets = [pairs.verify.screen(limits, outliers, qc=rules) for pairs in sets]
+    sample = {
         "weights": weights
         if weights in ("area", "volume")
         else flags.array_option(weights, *sources),
         "mask": flags.array_option(mask, *sources),
         "qc": rules,
-        "by": flags.by_option(by, region),
-        "transform": flags.transform_option(transform),
     }
-    uncertainty = {"level": level, **({"method": "bootstrap"} if bootstrap else {}), **options}
-    if delayed:
-        result = ov.compare_qc(pairs, later[0], metrics, **options)
-    elif decompose:
-        result = pairs.verify.decompose(decompose, **options)
-    elif likelihood:
-        result = pairs.verify.likelihood(
-            None if likelihood == "default" else flags.split([likelihood]), **options
-        )
-    elif interval:
-        result = _each_metric(metrics, lambda name: pairs.verify.interval(name, **uncertainty))
-    elif compare:
-        result = _each_metric(
-            metrics, lambda name: pairs.verify.compare(name, baseline=baseline, **uncertainty)
-        )
-    elif counts:
-        result = pairs.verify.counts(**options)
-    else:
-        result = pairs.verify.summary(metrics, **options)
-        if baseline is not None:
-            result["skill"] = pairs.verify.skill(baseline, **options)
-    tally = pairs.verify.counts(**{name: options[name] for name in ("weights", "mask", "qc")})
-    _deliver(*computed([result, tally]), output)
-
-
-def _each_metric(metrics: list[str] | None, method: Any) -> xr.Dataset:
-    names = metrics or ["bias", "mae", "rmse", "tesd"]
-    joined = xr.concat(
-        [method(name) for name in names],
-        xr.Variable("metric", names),
-        combine_attrs="drop_conflicts",
-    )
-    return joined.transpose(..., "metric")
+    cells = {"dim": flags.split(dim) or None, "by": flags.by_option(by, region)}
+    result = question.answer(*sets, **sample, **cells, transform=flags.transform_option(transform))
+    _deliver(*computed([result, sets[0].verify.counts(**sample)]), output)
 
 
 def _deliver(result: xr.Dataset, tally: xr.Dataset, output: Path | None) -> None:
     scores = result.drop_dims(["realtime_flag", "delayed_flag"], errors="ignore")
     if output is None:
-        print_table(scores)
+        print_table(scores.drop_vars("advice", errors="ignore"))
     else:
-        WRITERS[output.suffix.lower()](result if output.suffix == ".nc" else scores, output)
+        suffix = output.suffix.lower()
+        WRITERS[suffix](result if suffix == ".nc" else scores, output)
         typer.echo(f"Saved {output}.")
     typer.echo()
     if "stage" in result.dims:
         print_qc_findings(result)
-    else:
-        typer.echo(counts_in_words(tally))
+    elif "advice" in result and result["advice"].size == 1:
+        typer.echo(result["advice"].item())
+    typer.echo(counts_in_words(tally))
     print_settings(result)

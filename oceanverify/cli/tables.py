@@ -34,6 +34,15 @@ def _is_edge(coordinate: xr.DataArray) -> bool:
     return not coordinate.attrs.get("bounds_of", "_bins").endswith("_bins")
 
 
+def _column_texts(column: pd.Series) -> list[str]:
+    """Numbers share their decimals, enough for five figures of the largest."""
+    largest = column[np.isfinite(column)].abs().max() if column.dtype.kind == "f" else np.nan
+    if not 1e-5 < largest < 1e12:
+        return [as_text(value) for value in column.astype(object)]
+    decimals = 0 if (column.dropna() % 1 == 0).all() else max(4 - int(np.log10(largest) // 1), 0)
+    return [f"{value:.{decimals}f}" if np.isfinite(value) else as_text(value) for value in column]
+
+
 def _print_frame(table: pd.DataFrame, title: str) -> None:
     for end in [name for name in table if name.endswith("_bins_end")]:
         stem = end.removesuffix("_end")
@@ -44,7 +53,7 @@ def _print_frame(table: pd.DataFrame, title: str) -> None:
         table = table.rename(columns={f"{stem}_start": stem.removesuffix("_bins")})
     lines = [""] * (min(len(table), MOST_ROWS) + 1)
     for name, column in table.head(MOST_ROWS).items():
-        texts = [as_text(value) for value in (name, *column.astype(object))]
+        texts = [as_text(name), *_column_texts(column)]
         pad = str.rjust if column.dtype.kind in "fiu" else str.ljust
         lines = [
             f"{line}{pad(text, max(map(len, texts)))}  "

@@ -8,7 +8,11 @@ from oceanverify.demo.floats import write_floats
 from oceanverify.demo.grids import write_model, write_satellite
 from oceanverify.demo.ocean import Ocean
 
-__all__ = ["write_ocean"]
+FILES = (
+    "forecast",
+    "analysis.nc",
+    *(f"{kind}_{vintage}.nc" for kind in ("sst", "argo") for vintage in ("realtime", "delayed")),
+)
 
 
 def write_ocean(folder: str | Path, seed: int = 0) -> Path:

@@ -61,11 +61,11 @@ def write_model(ocean: Ocean, folder: Path, rng: np.random.Generator) -> None:
     days = np.arange(-LEADS, DAYS)
     rough = 1 + np.exp(-(((LONGITUDE - 155) / 4) ** 2))  # the boundary current is hardest
     start = 0.22 * rough * persistent_noise(rng, len(days), 0.8, 2.5)
-    growth = 0.08 * rough * persistent_noise(rng, len(days), 0.6, 2)
+    growth = 0.04 * rough * persistent_noise(rng, len(days), 0.6, 2)
     _write_fields(ocean, days, start, folder / "analysis.nc")
     ahead = np.arange(1, LEADS + 1)[:, None, None]
     for run, day in enumerate(days[1:]):
-        error = start[run] + (growth[run] + 0.04) * ahead
+        error = start[run] + (growth[run] + 0.015) * ahead
         began = ((), dates(day), {"standard_name": "forecast_reference_time"})
         path = folder / "forecast" / f"run_{str(dates(day))[:10].replace('-', '')}.nc"
         _write_fields(ocean, day + np.arange(LEADS), error, path, forecast_reference_time=began)

@@ -144,6 +144,9 @@ class _Plan:
     def match_depth(self) -> None:
         levels, wanted = Levels.of(self.source), Levels.of(self.target)
         own: Dims = (levels.dim,) if levels and levels.dim else ()
+        if wanted and wanted.follow_terrain and wanted.is_surface:
+            self.filled.update([wanted.dim])
+            wanted = None
         if wanted is None:
             if levels and own:
                 levels.require_surface(self.source.label)
@@ -161,6 +164,7 @@ class _Plan:
                     "depth", self.source, f"the top {SURFACE_LAYER:g} m", span(wanted.depths)
                 )
             self._along(own, dims, Stencil.picking(shallowest), "too_deep")
+            self.top_level = dict.fromkeys(dims, wanted.top)
             return
         same = same_positions(levels.depths, wanted.depths)
         if levels.follow_terrain != wanted.follow_terrain or (

@@ -72,27 +72,26 @@ def choose_variables(
         _named(side, own, request)
         for side, own, request in zip(sides, known, requests, strict=True)
     ]
-    for side, found, request, label in zip(
-        sides, named, requests, ("forecast", "observations"), strict=True
-    ):
-        if not found and (requests[0] != requests[1] or not any(named) or request is None):
-            raise ValueError(
-                f"The {label} has no variable {request!r}; it has {list(_candidates(side))}."
-            )
     first, second = (found or own for found, own in zip(named, known, strict=True))
     every = [(a, b) for a in first for b in second]
     alike = [(a, b) for a, b in every if first[a] is not None and first[a] == second[b]]
     namesakes = [(a, b) for a, b in every if str(a).lower() == str(b).lower()]
-    if len(every) == 1 and (
-        all(named) or not (first[every[0][0]] and second[every[0][1]]) or alike
-    ):
-        return every[0]
     matches = list(dict.fromkeys(alike + namesakes))
-    if len(matches) == 1:
+    if len(every) == 1 and (all(named) or None in (*first.values(), *second.values())):
+        matches = every
+    # One name may fit one side only, as long as the other has an obvious counterpart.
+    is_understood = all(named) or (requests[0] == requests[1] and any(named))
+    if is_understood and len(matches) == 1:
         return matches[0]
+    for label, found, own, request in zip(
+        ("forecast", "observations"), named, known, requests, strict=True
+    ):
+        if not found:
+            wanted = "nothing to score" if request is None else f"no variable {request!r}"
+            raise ValueError(f"There is {wanted} in the {label}, among {list(own)}.")
     raise ValueError(
         f"Cannot tell which variables to pair: the forecast has {list(first)} and the observations"
-        f" {list(second)}. Name them, as in variable={(matches or every or [('a', 'b')])[0]!r}."
+        f" {list(second)}. Name them, as in variable={(matches or every)[0]!r}."
     )
 
 

@@ -280,7 +280,7 @@ def test_the_variable_is_the_obvious_one_or_an_error():
     assert_errors(ov.pair(model, both[["TEMP"]]), ERRORS)
     with pytest.raises(ValueError, match=r"thetao.*so.*TEMP.*PSAL"):
         ov.pair(model, both)
-    with pytest.raises(ValueError, match="no variable 'chl'"):
+    with pytest.raises(ValueError, match="no variable 'chl' in the forecast"):
         ov.pair(model, both, variable="chl")
 
 

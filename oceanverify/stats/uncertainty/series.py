@@ -12,6 +12,7 @@ from oceanverify.engine.groups import Grouping
 from oceanverify.engine.pairs import check_format
 from oceanverify.engine.reduce import Cells, given
 from oceanverify.engine.sample import GROUP, Sample
+from oceanverify.engine.tiles import in_tiles
 from oceanverify.stats.uncertainty.batches import MOST_BATCHES, Batches
 from oceanverify.stats.uncertainty.statistic import Statistic
 from oceanverify.stats.uncertainty.steps import STEP, within_groups
@@ -47,23 +48,13 @@ def over_series(
 
     if stored:
         return _apply(on_rows, stored, sample.kept, outputs)
-    lazy = sample.is_lazy
     size = 8 * len(statistic.layout.names) * len(steps.groups) * cells
-    latest: list[Cells] = []
 
-    def tiled(part: Sample, dims: list[Hashable], count: int) -> Sequence[Cells]:
-        if count > 1 and dims:
-            pieces = list(_pieces(part, dims[0], count))
-            found = [tiled(piece, dims[1:], math.ceil(count / len(pieces))) for piece in pieces]
-            axis = 1 + sample.kept.index(dims[0])
-            return [np.concatenate(each, axis) for each in zip(*found, strict=True)]
-        if latest and lazy:  # one tile after another, so that no chunk waits in memory
-            part = given(part, {"previous tile": xr.Variable((), latest[0].sum())})
-        latest[:] = _apply(on_rows, statistic.rows(part, steps), part.kept, outputs)
-        return list(latest)
+    def on_tile(part: Sample) -> Sequence[Cells]:
+        return _apply(on_rows, statistic.rows(part, steps), part.kept, outputs)
 
-    tiles = math.ceil(size / (LAZY_TILE_BYTES if lazy else TILE_BYTES))
-    return tiled(sample, [dim for dim in sample.kept if dim != "model"], tiles)
+    tiles = math.ceil(size / (LAZY_TILE_BYTES if sample.is_lazy else TILE_BYTES))
+    return in_tiles(sample, [dim for dim in sample.kept if dim != "model"], tiles, on_tile)
 
 
 def _stored_series(sample: Sample, steps: Grouping, names: list[str]) -> list[Array]:
@@ -83,19 +74,6 @@ def _stored_series(sample: Sample, steps: Grouping, names: list[str]) -> list[Ar
         return []
     order = *dims, *sample.kept
     return [row.values.transpose(row.get_axis_num(order))[None] for row in rows]
-
-
-def _pieces(sample: Sample, dim: Hashable, count: int) -> Iterator[Sample]:
-    size = sample.sizes[dim]
-    count = min(count, size)
-    for i in range(count):
-        piece, cut = sample.copy(), slice(size * i // count, size * (i + 1) // count)
-        piece.sizes[dim] = cut.stop - cut.start
-        piece.operands = {
-            name: operand[{dim: cut}] if dim in operand.dims else operand
-            for name, operand in sample.operands.items()
-        }
-        yield piece
 
 
 def _apply(

@@ -1,0 +1,223 @@
+"""The command line, on the demo's synthetic files and on real ones."""
+
+import json
+import shutil
+import sys
+
+import netCDF4
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import oceanverify as ov
+from oceanverify.cli import main
+from oceanverify.demo import write_ocean
+from oceanverify.report.tidy import write_csv
+
+SST = ("analysis.nc", "sst_delayed.nc")
+ARGO = ("forecast/run_202406*.nc", "argo_delayed.nc", "-v", "salinity")
+
+
+@pytest.fixture(scope="module")
+def ocean(tmp_path_factory):
+    return write_ocean(tmp_path_factory.mktemp("ocean"))
+
+
+@pytest.fixture
+def command(ocean, monkeypatch, capsys):
+    """Runs in the demo's folder, and gives the exit status and all that was printed."""
+    monkeypatch.chdir(ocean)
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["oceanverify", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def scored(command, tmp_path):
+    def run(*arguments):
+        status, printed = command("score", *arguments, "-o", tmp_path / "out.nc")
+        assert status == 0, printed
+        return xr.load_dataset(tmp_path / "out.nc", decode_timedelta=True)
+
+    return run
+
+
+def paired(forecast, observed, _=None, variable=None):
+    return ov.pair(ov.open_dataset(forecast), ov.open_dataset(observed), variable=variable)
+
+
+def test_oisst_with_the_times_set_equal(data, command, tmp_path):
+    observed = next(data.glob("sst_l4/20050101*.nc"))
+    forecast = shutil.copyfile(data / "sst_l4/sst.jan1.2004.nc", tmp_path / "forecast.nc")
+    status, printed = command("score", forecast, observed)
+    assert status == 1
+    assert "2004-01-01" in printed
+    assert "2005-01-01" in printed
+    with netCDF4.Dataset(forecast, "a") as file:
+        file["time"][:] += 366
+    for weights, expected in (
+        ((), [-0.04696, 0.68482, 0.95698]),
+        (("--weights", "area"), [-0.05425, 0.75978, 1.01315]),
+    ):
+        header, row = (
+            line.split()
+            for line in command("score", forecast, observed, *weights)[1].splitlines()[:2]
+        )
+        assert header[:4] == ["n", "bias", "mae", "rmse"]
+        np.testing.assert_allclose(np.array(row[:4], float), [691150, *expected], rtol=0, atol=6e-5)
+
+
+def test_files_of_ready_pairs_and_of_errors(data, scored):
+    assert scored(data / "sst_l2p/*.nc", "--error", "dt_analysis", "--qc", "5").n == 28739
+    class4 = scored(data / "class4/*.nc", "-v", "vosaline", "--baseline", "persistence")
+    assert class4.skill.dims == ("model", "lead")
+    assert (class4.skill.sel(model="persistence") == 0).all()
+
+
+def test_a_station_is_given_its_position(data, command, scored):
+    files = data / "pair_waves_northsea/CMEMS*.nc", data / "pair_waves_northsea/HKNA_Hm0.nc"
+    assert "--position" in command("score", *files)[1]
+    assert scored(*files, "--position", "52.6887,4.242").n == 242
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("--dim time --qc 5", {"dim": "time", "qc": [5]}),
+        (
+            "--dim lat,lon --weights area --qc none",
+            {"dim": ["lat", "lon"], "weights": "area", "qc": False},
+        ),
+        (
+            "--by time.month --by latitude=-40,-30,0",
+            {"by": ["time.month", {"latitude": [-40, -30, 0]}]},
+        ),
+        (
+            "--region a=150,160,-40,-30 --qc quality_level=reject:bad",
+            {"by": ov.Regions(a=(150, 160, -40, -30)), "qc": {"quality_level": {"reject": [1]}}},
+        ),
+        ("--mask quality_level=4 --transform log", {"qc": [4], "transform": "log"}),
+    ],
+)
+def test_flags_are_the_library_s_options(scored, flags, options):
+    xr.testing.assert_allclose(scored(*SST, *flags.split()), paired(*SST).verify.summary(**options))
+
+
+@pytest.mark.parametrize(
+    ("flags", "call"),
+    [
+        ("-m mad,tesd --debias", lambda v: v.summary(["mad", "tesd:debias"])),
+        (
+            "--counts --valid 35,35.5 --outliers 3",
+            lambda v: v.screen((35, 35.5), 3).verify.counts(),
+        ),
+        ("--decompose groups --quantiles 3", lambda v: v.decompose("groups", quantiles=3)),
+        ("--interval -m rmse --level 0.9", lambda v: v.interval("rmse", level=0.9)),
+        (
+            "--likelihood normal,laplace --priors normal=9,laplace=1 --effective-n 5",
+            lambda v: v.likelihood(
+                ["normal", "laplace"], priors={"normal": 9, "laplace": 1}, effective_n=5
+            )[["weight"]],
+        ),
+    ],
+)
+def test_each_kind_of_table(scored, flags, call):
+    found, expected = scored(*ARGO, *flags.split()), call(paired(*ARGO).verify)
+    for name in expected:
+        np.testing.assert_allclose(found[name].squeeze(), expected[name])
+
+
+def test_models_baselines_and_vectors(scored):
+    compared = scored(
+        *ARGO, "--baseline", "persistence", "--analysis", "analysis.nc", "--compare", "-m", "mae"
+    )
+    assert compared.model.values.tolist() == ["forecast"]
+    assert (compared.difference.isel(lead=-1) < 0).all()
+    assert scored("a=analysis.nc", SST[1], "--model", "b=analysis.nc").model.values.tolist() == [
+        "a",
+        "b",
+    ]
+    length = scored(*SST, "-v", "temperature", "--vector", "temperature").vector_rmse
+    assert float(length) == pytest.approx(2**0.5 * float(paired(*SST).verify.rmse()))
+
+
+def test_qc_comparison_in_words(command):
+    status, printed = command("score", SST[0], "sst_realtime.nc", "--delayed", SST[1])
+    assert status == 0
+    for words in ("restored", "Flag changes", "RMSE fell", "rejecting observations"):
+        assert words in printed
+
+
+def test_csv_and_json(command, tmp_path):
+    expected = paired(*ARGO).verify.rmse(by={"depth": [0, 100, 2000, 3000]}).values.ravel()
+    for name in ("out.csv", "out.json"):
+        command("score", *ARGO, "--by", "depth=0,100,2000,3000", "-o", tmp_path / name)
+    document = json.loads((tmp_path / "out.json").read_text())
+    assert document["units"]["rmse"] == "psu"
+    assert document["rows"][2]["rmse"] is None
+    for table in (pd.read_csv(tmp_path / "out.csv"), pd.DataFrame(document["rows"])):
+        assert list(table)[:3] == ["lead_hours", "depth_bins_start", "depth_bins_end"]
+        np.testing.assert_allclose(table.rmse, expected)
+
+
+def test_labels_stay_text_in_csv(tmp_path):
+    write_csv(
+        xr.Dataset({"bias": ("model", [-1.0, 2])}, {"model": ["=1+1", 'a,"b"']}),
+        tmp_path / "out.csv",
+    )
+    assert pd.read_csv(tmp_path / "out.csv").values.tolist() == [["'=1+1", -1], ['a,"b"', 2]]
+
+
+def test_nothing_surviving_qc_is_said_in_words(command):
+    status, printed = command("score", *SST, "--qc", "3")
+    assert status == 0
+    assert "Nothing was scored" in printed
+    assert "rejected by QC" in printed
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["absent/*.nc", SST[1]], "absent"),
+        ([*SST, "-m", "rsme"], "Did you mean 'rmse'"),
+        ([*SST, "-o", "out.xlsx"], ".csv"),
+        ([*SST, "-o", SST[1]], "one of the inputs"),
+        ([*SST, "--dim", "depth"], "no dimension"),
+        ([*SST, "--region", "1,2,3"], "west,east"),
+        ([*SST, "--interval", "--counts"], "one at a time"),
+        ([*SST, "--bootstrap"], "goes with"),
+        ([*SST, "third.nc"], "quotes"),
+        ([SST[0]], "second argument"),
+        (ARGO[:2], "Cannot tell which"),
+    ],
+)
+def test_a_mistake_is_one_line(command, arguments, message):
+    status, printed = command("score", *arguments)
+    assert status == 1
+    assert message in printed
+    assert len(printed.splitlines()) == 1
+
+
+def test_brassington_s_numbers(command):
+    assert command("sample-size", 0.1, "--relative-to", "mae") == (0, "90\n")
+    assert command("expected", "--std", 3, "--bias", 4)[1].endswith("rmse 5\n")
+
+
+def test_the_demo(command, ocean, tmp_path):
+    status, printed = command("demo", tmp_path)
+    assert status == 0
+    assert "synthetic" in printed
+    assert (tmp_path / "results/report.html").stat().st_size > 10_000
+    xr.testing.assert_identical(*(xr.load_dataset(folder / SST[1]) for folder in (ocean, tmp_path)))
+
+
+def test_the_demo_replaces_nobody_s_files(command, tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    assert command("demo", tmp_path)[0] == 1
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
