@@ -13,6 +13,8 @@ import dask
 import numpy as np
 import xarray as xr
 
+BUDGET = 1.0  # seconds of repeats for each call
+
 
 @dataclass
 class Race:
@@ -27,22 +29,23 @@ class Race:
 def describe_machine() -> str:
     packages = ("oceanverify", "scores", "xskillscore", "xarray", "flox", "dask", "numba")
     versions = ", ".join(f"{name} {version(name)}" for name in packages)
-    return f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}; {versions}"
+    machine = f"{platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+    return f"{machine}; {versions}"
 
 
-def best_time(call: Callable, budget: float = 2.0) -> tuple[float, object]:
+def best_time(call: Callable) -> tuple[float, object]:
     """The quickest of several runs after a warm-up, and the result."""
     times = []
-    while len(times) < 3 or (sum(times[1:]) < budget and len(times) < 500):
+    while len(times) < 3 or (sum(times[1:]) < BUDGET and len(times) < 500):
         result = None
-        if not times or times[-1] > 0.01:
+        if not times:
             gc.collect()
         start = time.perf_counter()
         result = call()
         if dask.is_dask_collection(result) or isinstance(result, dict):
             (result,) = dask.compute(result)
         times.append(time.perf_counter() - start)
-        if len(times) == 2 and times[1] > 2 * budget:
+        if len(times) == 2 and times[1] > BUDGET:
             break
     return min(times[1:]), result
 
@@ -82,7 +85,5 @@ def run_races(races: dict[str, Callable[[], Race]], only: str) -> None:
         peer = min(times, key=times.__getitem__)
         ratio = times[peer] / our_time
         verdict = f"{race.goal:g}x" + ("" if ratio >= race.goal else ", missed")
-        print(
-            f"| {name} | {seconds(our_time)} | {peer}, {seconds(times[peer])} | {ratio:.1f}x | {verdict} |",
-            flush=True,
-        )
+        theirs = f"{peer}, {seconds(times[peer])}"
+        print(f"| {name} | {seconds(our_time)} | {theirs} | {ratio:.1f}x | {verdict} |", flush=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -28,6 +29,17 @@ def to_points(
     if space == "mean":
         raise ValueError("space='mean' needs observations on a grid; use 'linear' or 'nearest'.")
     return _Points(source, target, space, time, accepted).resampling()
+
+
+def _over_extra_dims(
+    function: Callable[[xr.Variable], xr.Variable], variable: xr.Variable, placed: set[Hashable]
+) -> xr.Variable:
+    """Dimensions that the observations lack, such as members, are taken in turn."""
+    extra = next((dim for dim in variable.dims if dim not in placed), None)
+    if extra is None:
+        return function(variable)
+    parts = (variable[{extra: i}] for i in range(variable.sizes[extra]))
+    return stack([_over_extra_dims(function, part, placed) for part in parts], extra)
 
 
 class _Points:
@@ -149,27 +161,26 @@ class _Points:
             d: 0 for d in self.source.dims_of("time", "latitude", "longitude") if d not in placed
         }
 
-        def series(part: xr.Variable, lead: int) -> xr.Variable:
-            """Dimensions that the observations lack, such as members, are taken in turn."""
-            if extra := next((dim for dim in part.dims if dim not in placed), None):
-                return stack(
-                    [series(part[{extra: i}], lead) for i in range(part.sizes[extra])], extra
+        def at_lead(lead: int, part: xr.Variable) -> xr.Variable:
+            located, when = usable, []
+            if timed:
+                located, when = (
+                    usable & timed.stencils[lead].found,
+                    [(timed.dims, timed.stencils[lead])],
                 )
-            when = [(timed.dims, timed.stencils[lead])] if timed else []
-            located = usable & when[0][1].found if when else usable
-            if timed and len(timed.dims) == 2 and not set(timed.dims) <= set(part.dims):
-                part = part.set_dims(
-                    {**{dim: self.source.sizes[dim] for dim in timed.dims}, **part.sizes}
-                )
+                if len(timed.dims) == 2 and not set(timed.dims) <= set(part.dims):
+                    part = part.set_dims(
+                        {**{d: self.source.sizes[d] for d in timed.dims}, **part.sizes}
+                    )
             values = gather(part, when + factors, located, columns)
             return xr.Variable(
                 tuple(self.target.sizes), values.reshape(tuple(self.target.sizes.values()))
             )
 
         variable = variable.isel(lone, missing_dims="ignore")
-        if timed and timed.by_lead:
-            return stack([series(variable, lead) for lead in range(len(timed.stencils))], "lead")
-        return series(variable, 0)
+        leads = range(len(timed.stencils) if timed else 1)
+        each = [_over_extra_dims(partial(at_lead, lead), variable, placed) for lead in leads]
+        return stack(each, "lead") if timed and timed.by_lead else each[0]
 
     def resampling(self) -> Resampling:
         dims: tuple[Hashable, ...] = tuple(self.target.sizes)

@@ -20,6 +20,8 @@ _NOTE: dict[str, Any] = {"color": "0.35", "fontsize": "small", "ha": "center", "
 _ON_LINE: dict[str, Any] = {"bbox": {"facecolor": "white", "edgecolor": "none", "pad": 1}, **_NOTE}
 _CORRELATIONS = (0, 0.2, 0.4, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 
+_ACROSS, _UP = "across the figure", "up the figure"  # no coordinate has these names
+
 
 def diagram(scores: xr.Dataset, ax: Axes | None = None) -> Any:
     """Brassington's diagram, from `mae` and `rmse`."""
@@ -28,7 +30,7 @@ def diagram(scores: xr.Dataset, ax: Axes | None = None) -> Any:
     spread = np.sqrt(np.maximum(rmse**2 - mae**2, 0))
     canvas.require_values(mae)
     ax = canvas.axes_for(ax, DIAGRAM_SIZE)
-    points, entries = _points(ax, xr.Dataset({"x": mae, "y": spread}))
+    points, entries = _points(ax, xr.Dataset({_ACROSS: mae, _UP: spread}))
     ticks = _ticks(1.08 * float(np.maximum(mae, spread).max()))
     end = ticks[-1]
     for radius in ticks[1] * np.arange(1, int(1.4 * end / ticks[1]) + 1):
@@ -58,7 +60,9 @@ def taylor(scores: xr.Dataset, ax: Axes | None = None) -> Any:
         radius, reference, label = radius / observed, 1.0, "Standard deviation / observed"
     is_half = bool((r < 0).any())
     ax = canvas.axes_for(ax, (6.4, 4.6) if is_half else DIAGRAM_SIZE)
-    points, entries = _points(ax, xr.Dataset({"x": radius * r, "y": radius * np.sqrt(1 - r**2)}))
+    points, entries = _points(
+        ax, xr.Dataset({_ACROSS: radius * r, _UP: radius * np.sqrt(1 - r**2)})
+    )
     ticks = _ticks(1.1 * max(float(radius.where(r.notnull()).max()), reference))
     end, sweep = ticks[-1], math.pi if is_half else math.pi / 2
     for tick in ticks[1:-1]:
@@ -117,7 +121,7 @@ def _points(ax: Axes, places: xr.Dataset) -> tuple[list[Line2D], dict[str, Any]]
     palette, lines = canvas.colours(count // shapes), []
     for i, (_, part) in enumerate(canvas.members(places, categories)):
         colour, marker = palette[i // shapes], _marker(i % shapes if shapes > 1 else i)
-        x, y = np.atleast_1d(part["x"], part["y"])
+        x, y = np.atleast_1d(part[_ACROSS], part[_UP])
         lines += ax.plot(x, y, color=colour, linewidth=0.9, zorder=2)
         ax.scatter(x, y, sizes**2, marker=marker, fc="none", ec=[colour], lw=1.4, zorder=3)
     if "stage" in categories and not path:

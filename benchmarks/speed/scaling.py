@@ -1,0 +1,121 @@
+"""Memory and time at ten times the size, and on one core and two. Each row is a new process."""
+
+import json
+import re
+import resource
+import subprocess
+import sys
+import time
+import tracemalloc
+
+import dask
+import dask.array
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+import oceanverify as ov
+from benchmarks.speed import synthetic
+from benchmarks.speed.harness import best_time, seconds
+
+
+def repeated_files(days):
+    """A long record that reads the same 120 pairs of files again and again."""
+    sides = []
+    for paths in synthetic.daily_files(120):
+        record = xr.concat([ov.open_dataset(paths) for _ in range(days // 120)], "time")
+        sides.append(record.assign_coords(time=pd.date_range(synthetic.START, periods=days)))
+    return ov.pair(*sides)
+
+
+def large_model(days):
+    """A million points against 50 MB a day, made up as it is read."""
+    coords = {
+        "time": pd.date_range(synthetic.START, periods=days),
+        "depth": np.arange(12.0) ** 3,
+        **synthetic.axes(720, 1440),
+    }
+    shape = [len(values) for values in coords.values()]
+    values = dask.array.map_blocks(
+        lambda: np.ones((1, 4, *shape[2:]), "f4"),
+        chunks=((1,) * days, (4, 4, 4), *((n,) for n in shape[2:])),
+        meta=np.empty((0,) * 4, "f4"),
+    )
+    observed = synthetic.points(1_000_000, days - 1, depth=(0, 1000))
+    return ov.pair(xr.DataArray(values, coords), observed).verify.summary()
+
+
+JOBS = {
+    "Maps over time, from files": lambda days: repeated_files(days).verify.summary(dim="time"),
+    "Scores over the area, from files": lambda days: repeated_files(days).verify.summary(
+        dim=["lat", "lon"], weights="area"
+    ),
+    "Median of everything, from files": lambda days: repeated_files(
+        days
+    ).verify.median_absolute_error(),
+    "A million points, 50 MB of model a day": large_model,
+}
+RUNS = [
+    *((name, days, 2) for name in list(JOBS)[:2] for days in (120, 1200)),
+    ("Maps over time, from files", 120, 1),
+    ("Median of everything, from files", 120, 2),
+    *(("A million points, 50 MB of model a day", days, 2) for days in (60, 600)),
+]
+
+
+def measure(name, days, threads):
+    with dask.config.set(num_workers=threads):
+        start = time.perf_counter()
+        result = JOBS[name](days)
+        tasks = len(dask.optimize(result)[0].__dask_graph__())
+        result.compute()
+    return (
+        time.perf_counter() - start,
+        tasks,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
+    )
+
+
+def in_memory():
+    pairs = synthetic.grid()
+    kelvin = (pairs.forecast + 273.15).assign_attrs(units="K").isel(lat=slice(None, None, -1))
+    calls = {
+        "Maps over time": lambda: pairs.verify.summary(dim="time"),
+        "By month": lambda: pairs.verify.summary(dim="time", by="time.month"),
+        "Paired from kelvin, flipped": lambda: ov.pair(
+            kelvin, pairs[["observation"]]
+        ).verify.summary(dim="time"),
+        "Median over time": lambda: pairs.verify.median_absolute_error("time"),
+    }
+    print(
+        "\n| In memory | Beyond the results, as a share of the input | One core | Two cores |\n|---|---|---|---|"
+    )
+    for name, call in calls.items():
+        times = []
+        for threads in (1, 2):
+            with dask.config.set(num_workers=threads):
+                times.append(best_time(call)[0])
+        tracemalloc.start()
+        results = call().nbytes
+        extra = (tracemalloc.get_traced_memory()[1] - results) / pairs.nbytes
+        tracemalloc.stop()
+        print(f"| {name} | {extra:.1%} | {seconds(times[0])} | {seconds(times[1])} |", flush=True)
+
+
+def main(only):
+    synthetic.daily_files(120)
+    print("| Work | Days | Threads | Time | Tasks | Peak memory |\n|---|---|---|---|---|---|")
+    for run in RUNS:
+        if re.search(only, f"{run[0]} {run[1]}"):
+            command = [sys.executable, "-m", __name__, json.dumps(run)]
+            taken, tasks, megabytes = json.loads(subprocess.check_output(command))
+            print(
+                f"| {run[0]} | {run[1]:,} | {run[2]} | {taken:.1f} s | {tasks:,} | {megabytes:.0f} MB |",
+                flush=True,
+            )
+    if re.search(only, "In memory"):
+        in_memory()
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(*json.loads(sys.argv[1]))))

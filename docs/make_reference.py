@@ -1,0 +1,178 @@
+"""Write docs/reference from the code: python docs/make_reference.py"""
+
+import inspect
+import re
+import typing
+from pathlib import Path
+
+import pydantic
+import typer.main
+
+import oceanverify as ov
+from oceanverify.accessor import VerifyAgainst
+from oceanverify.batch.config import Config
+from oceanverify.cli import app
+from oceanverify.engine.options import OPTIONS_TEXT
+from oceanverify.plot import Plots
+from oceanverify.qc import SCHEMES
+from oceanverify.stats.table import METRICS, Request
+
+FOLDER = Path(__file__).parent / "reference"
+NOTICE = "<!-- Written by docs/make_reference.py. Change the code, and run it again. -->"
+
+
+def cell(text) -> str:
+    return " ".join(str(text).split()).replace("|", "\\|").replace("<", "&lt;")
+
+
+def table(header, rows) -> str:
+    return "\n".join(
+        f"| {' | '.join(map(cell, row))} |" for row in (header, ["---"] * len(header), *rows)
+    )
+
+
+def as_markdown(doc: str) -> str:
+    """A NumPy-style docstring, with its parameters as a list."""
+    prose, *sections = re.split(r"\n*(\w[\w ]+)\n-{4,}\n", doc)
+    items = []
+    for heading, body in zip(sections[::2], sections[1::2], strict=True):
+        for name, text in re.findall(r"^(\S.*)\n?((?:(?: .*)?\n?)*?)(?=^\S|\Z)", body, re.M):
+            label = f"`{name.split(' : ')[0]}`" if heading == "Parameters" else heading
+            text = re.sub(r"\n {4,}(?!- )(?=\S)", " ", text.strip())
+            items.append(f"- {label}: {text}".replace(": - ", ":\n    - "))
+    return "\n\n".join(filter(None, [prose.strip(), "\n".join(items)]))
+
+
+def entry(name: str, function) -> str:
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    shown = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    own = inspect.getdoc(function).replace(OPTIONS_TEXT, "")
+    return f"### {name}\n\n`{name}{shown}`\n\n{as_markdown(own)}"
+
+
+def methods(owner, prefix: str) -> list[str]:
+    found = ((name, f) for name, f in vars(owner).items() if inspect.isfunction(f))
+    return [entry(prefix + name, f) for name, f in found if name[0] != "_" and name not in METRICS]
+
+
+def interface() -> list[str]:
+    functions = [name for name in ov.__all__ if name not in ("Verify", "NoOverlapError")]
+    return [
+        "# Interface",
+        "## Options that every statistic takes",
+        as_markdown(f"Parameters\n----------\n{OPTIONS_TEXT}"),
+        "## Functions",
+        *(entry(f"ov.{name}", getattr(ov, name)) for name in functions),
+        "Mistakes in the input are `ValueError`s. `ov.NoOverlapError` is the one for two sides that"
+        " share no time or place.",
+        "## Statistics",
+        inspect.getdoc(ov.Verify) + " Each of the [metrics](metrics.md) is a method too.",
+        *methods(ov.Verify, "ds.verify."),
+        *methods(VerifyAgainst, "da.verify."),
+        "## Figures",
+        *methods(Plots, "ds.verify.plot."),
+    ]
+
+
+def metrics() -> list[str]:
+    def row(metric):
+        example = Request(metric, {p.name: 0.5 for p in metric.parameters if p.default is p.empty})
+        arguments = ", ".join(p.name for p in metric.parameters)
+        best = "" if metric.best is None else f"{metric.best:g}"
+        return (
+            f"`{metric.name}({arguments})`",
+            inspect.getdoc(metric.function),
+            best,
+            "yes" if example.is_mergeable else "no",
+        )
+
+    return [
+        "# Metrics",
+        "The error e is forecast f minus observation o. Means are weighted where weights are given,"
+        " and variances divide by the total weight. k is the number of pairs or, under weights,"
+        " (Σw)² / Σw².",
+        "Each metric is a method of `ds.verify`, and a name for `summary`, the command line and"
+        " configs. There a parameter follows a colon: `tesd:debias`, `within:0.5`. Those that come"
+        " from moments share one pass, and add up across periods.",
+        table(["Metric", "Definition", "Best", "From moments"], map(row, METRICS.values())),
+        "Unweighted quantiles interpolate linearly, as NumPy's do. A weighted quantile is the value"
+        " at which the cumulative weight passes q, or the mean of two values where it falls exactly"
+        " between them.",
+    ]
+
+
+def flags() -> list[str]:
+    def row(scheme):
+        clues = {"attribute": scheme.declared, "name": scheme.named, "meanings": scheme.meanings}
+        known_by = "; ".join(
+            f"{what} `{clue}`".replace("|", "` or `") for what, clue in clues.items() if clue
+        )
+        codes = (scheme.accepted or ["on request"], scheme.position_and_time, scheme.depth)
+        return f"`{scheme.name}`", *(", ".join(map(str, values)) for values in codes), known_by
+
+    header = ["Scheme", "Accepts", "Also for position and time", "Also for depth", "Known by"]
+    return [
+        "# Flag schemes",
+        "A scheme is recognised by a conventions attribute or standard name, else by the variable's"
+        " name, else by its `flag_values` and `flag_meanings`. The clues are regular expressions, in"
+        " any case.",
+        table(header, map(row, SCHEMES.values())),
+    ]
+
+
+def commands() -> list[str]:
+    parts = [
+        "# Command line",
+        "A mistake in the input is one line, with exit status 1; `OCEANVERIFY_TRACEBACK=1` shows"
+        " where it arose. Put globs in quotes.",
+    ]
+    for name, command in typer.main.get_command(app).commands.items():
+        rows = [
+            (f"`{', '.join(p.opts) if p.opts[0][0] == '-' else p.name.upper()}`", p.help)
+            for p in command.params
+            if not p.hidden
+        ]
+        parts += [f"## oceanverify {name}", command.help, table(["Argument", "Meaning"], rows)]
+    return parts
+
+
+def sections_in(annotation) -> list:
+    if inspect.isclass(annotation) and issubclass(annotation, pydantic.BaseModel):
+        return [annotation]
+    return [section for inner in typing.get_args(annotation) for section in sections_in(inner)]
+
+
+def config(section=Config, path="") -> list[str]:
+    rows, below = [], []
+    for name, field in section.model_fields.items():
+        is_plain = isinstance(field.default, str | int | float)
+        default = (
+            "required"
+            if field.is_required()
+            else f"`{str(field.default).lower()}`"
+            if is_plain
+            else ""
+        )
+        rows.append((f"`{field.alias or name}`", default, field.description))
+        step = f"{name}.NAME" if "dict[str" in str(field.annotation) else name
+        for inner in sections_in(field.annotation)[:1]:
+            below += config(inner, f"{path}.{step}".strip("."))
+    heading = f"## {path}" if path else "# Config"
+    return [
+        heading,
+        inspect.getdoc(section) if section.__doc__ else "",
+        table(["Key", "Default", "Meaning"], rows),
+        *below,
+    ]
+
+
+def pages() -> dict[Path, str]:
+    return {
+        FOLDER / f"{page.__name__}.md": "\n\n".join([NOTICE, *filter(None, page())]) + "\n"
+        for page in (interface, metrics, flags, commands, config)
+    }
+
+
+if __name__ == "__main__":
+    for path, text in pages().items():
+        path.write_text(text, encoding="utf-8")
