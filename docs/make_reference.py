@@ -114,8 +114,8 @@ def flags() -> list[str]:
     return [
         "# Flag schemes",
         "A scheme is recognised by a conventions attribute or standard name, else by the variable's"
-        " name, else by its `flag_values` and `flag_meanings`. The clues are regular expressions, in"
-        " any case.",
+        " name, else by its `flag_values` and `flag_meanings`. The clues are regular expressions,"
+        " in any case.",
         table(header, map(row, SCHEMES.values())),
     ]
 

@@ -87,9 +87,7 @@ def in_memory():
         ).verify.summary(dim="time"),
         "Median over time": lambda: pairs.verify.median_absolute_error("time"),
     }
-    print(
-        "\n| In memory | Beyond the results, as a share of the input | One core | Two cores |\n|---|---|---|---|"
-    )
+    print("\n| In memory | Memory beyond the results | One core | Two cores |\n|---|---|---|---|")
     for name, call in calls.items():
         times = []
         for threads in (1, 2):
@@ -109,10 +107,8 @@ def main(only):
         if re.search(only, f"{run[0]} {run[1]}"):
             command = [sys.executable, "-m", __name__, json.dumps(run)]
             taken, tasks, megabytes = json.loads(subprocess.check_output(command))
-            print(
-                f"| {run[0]} | {run[1]:,} | {run[2]} | {taken:.1f} s | {tasks:,} | {megabytes:.0f} MB |",
-                flush=True,
-            )
+            cost = f"{taken:.1f} s | {tasks:,} | {megabytes:.0f} MB"
+            print(f"| {run[0]} | {run[1]:,} | {run[2]} | {cost} |", flush=True)
     if re.search(only, "In memory"):
         in_memory()
 

@@ -14,7 +14,7 @@ from oceanverify.io.storage.source import Field, Source, is_small
 def read_zarr(path: str, *, load: bool) -> Source:
     """The variables of a store as they are stored; with `load`, all of them in memory."""
     if find_spec("zarr") is None:
-        raise ValueError(f"{path} is a Zarr store. To read it: pip install 'oceanverify[zarr]'")
+        raise ValueError(f"{path} is a Zarr store. To read it: pip install zarr")
     with naming_file(path):
         store = xr.open_dataset(
             path, engine="zarr", decode_cf=False, cache=False, consolidated=False
