@@ -75,7 +75,7 @@ def trend(f, o):
 
 
 def logarithmic(f, o):
-    return scores.continuous.rmse(np.log(f + 20), np.log(o + 20), reduce_dims="time")
+    return scores.continuous.rmse(np.log(f), np.log(o), reduce_dims="time")
 
 
 def by_scores(function, *arguments, **options):
@@ -118,7 +118,7 @@ MAPS = {
         *by_scores(scores.continuous.rmse, is_angular=True),
     ),
     "log rmse": (
-        lambda pairs: (pairs + 20).verify.rmse("time", transform="log"),
+        lambda pairs: pairs.verify.rmse("time", transform="log"),
         "scores",
         logarithmic,
     ),
@@ -137,6 +137,7 @@ MAPS = {
 def map_race(name, size):
     ours, label, peer = MAPS[name]
     pairs = INPUTS[size]().drop_vars("quality_level").drop_attrs()
+    pairs = (pairs + 20).persist() if name == "log rmse" else pairs
     tolerance = (
         0.05 if name in ("within", "mape", "kge") else 1e-3
     )  # float32 near a threshold or zero

@@ -114,7 +114,7 @@ def _needing_the_extra() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise ImportError(f"{error}. Run: pip install distributed dask-jobqueue cryptography") from error
+        raise ImportError(f"{error}. Run: pip install dask-jobqueue cryptography") from error
 
 
 def local_cluster(execution: Execution) -> Any:

@@ -1,8 +1,9 @@
 """A cache-sized piece of the sample, ready for a reducer."""
 
+import functools
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -60,17 +61,26 @@ class Block:
 
     def admitted(self) -> Array:
         """True where the gates, the groups and the weights let a pair in."""
-        admitted = np.ones((1,) * len(self.shape), bool)
         tests = [gate.passes() for gate in self.gates]
         tests += [] if self.weights is None else [is_present(self.weights)]
         tests += [] if self.labels is None else [self.labels >= 0]
-        for passed in sorted(tests, key=np.size):
-            admitted = admitted & passed
-        return admitted
+        return functools.reduce(
+            np.logical_and, sorted(tests, key=np.size) or [np.ones((1,) * len(self.shape), bool)]
+        )
+
+    def only_usable(self, *arrays: Array, other: float = np.nan) -> list[Array]:
+        """Copies of some values for each pair, with `other` for the pairs that are not scored."""
+        from oceanverify.engine.blanking import blanked  # loads Numba
+
+        usable = self.usable()
+        return [blanked(array, usable, other) for array in arrays]
 
     def usable(self) -> Array:
         """True for the pairs that are scored."""
-        usable = is_present(self.forecast) & is_present(self.observation) & self.admitted()
+        usable = is_present(self.forecast) & is_present(self.observation)
+        # NumPy is slow to combine booleans with a broadcast one.
+        if not (admitted := self.admitted()).all():
+            usable = usable & admitted
         return np.broadcast_to(usable, self.shape)
 
 
@@ -118,8 +128,3 @@ def _of_group(by_group: Array, labels: Array) -> Array:
         stacked = np.swapaxes(by_group, 0, varying[0] + 1)[0]
         return stacked.take(np.maximum(labels.ravel(), 0), axis=varying[0])
     return np.take_along_axis(by_group, np.maximum(labels, 0)[None], axis=0)[0]
-
-
-def with_values(block: Block, values: Array) -> Block:
-    """The same pairs, with `values` as their errors."""
-    return replace(block, forecast=values, observation=np.zeros((1,) * values.ndim, np.float32))

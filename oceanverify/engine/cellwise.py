@@ -46,10 +46,11 @@ class _Whole:
     def fold(self, blocks: Iterable[Block], cells: int) -> Sequence[Array]:
         state = np.full((self.fields, cells), np.nan)
         for block in blocks:
-            usable = block.usable()
             with np.errstate(all="ignore"):
-                arrays = [np.where(usable, values, np.inf) for values in self.values(block)]
-                weights = [] if block.weights is None else [np.where(usable, block.weights, 0)]
+                arrays = block.only_usable(*self.values(block), other=np.inf)
+                weights = (
+                    [] if block.weights is None else block.only_usable(block.weights, other=0.0)
+                )
                 for place, rows in as_rows(block, arrays + weights):
                     state[:, place] = self.statistic(*rows, *([] if weights else [None]))
         return list(state)

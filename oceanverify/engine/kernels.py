@@ -332,30 +332,51 @@ def settle(weight: Array, shift: Array, plain: Array, square: Array) -> None:
         square[i] = 0.0 if variance < 0 else variance
 
 
-@kernel
-def merge(
-    into: Array, other: Array, cells: Array, mass: int, first_mean: int, first_peak: int
+@step
+def _merge_run(
+    into: Array, other: Array, cell: int, first: int, shares: Array, layout: Any
 ) -> None:
+    """Merge neighbouring columns into neighbouring columns, a row at a time."""
+    mass, first_mean, first_peak = layout
+    have, more = into[mass, cell:], other[mass, first:]
+    for i in range(shares.size):
+        shares[i] = more[i] / (have[i] + more[i]) if more[i] > 0 else 0.0
+    for row in range(first_mean, first_peak, 2):
+        means, variances = into[row, cell:], into[row + 1, cell:]
+        new_means, new_variances = other[row, first:], other[row + 1, first:]
+        for i in range(shares.size):
+            mean, variance = (
+                (new_means[i], new_variances[i]) if have[i] == 0 else (means[i], variances[i])
+            )
+            gap, share = new_means[i] - mean, shares[i]
+            rest = have[i] / (have[i] + more[i])
+            merged = (
+                mean + share * gap,
+                rest * variance + share * (new_variances[i] + rest * gap * gap),
+            )
+            means[i], variances[i] = merged if share > 0 else (means[i], variances[i])
+    for row in range(first_peak, len(into)):
+        for i in range(shares.size):
+            if shares[i] > 0 and not into[row, cell + i] >= other[row, first + i]:
+                into[row, cell + i] = other[row, first + i]
+    for row in range(first_mean):
+        totals, new_totals = into[row, cell:], other[row, first:]
+        for i in range(shares.size):
+            totals[i] += new_totals[i]
+
+
+@kernel
+def merge(into: Array, other: Array, cells: Array, layout: tuple[int, int, int]) -> None:
     """Merge each column of moments into the column that `cells` gives, by Chan's formulas.
 
-    The rows are totals, then pairs of mean and variance, then peaks; row `mass` is the weight.
+    The rows are totals, then pairs of mean and variance, then peaks. `layout` is the row of the
+    weight, the first mean's and the first peak's.
     """
-    for i in range(cells.size):
-        cell = cells[i]
-        if cell < 0:
-            continue
-        have, more = into[mass, cell], other[mass, i]
-        if have == 0 and more > 0:
-            for row in range(first_mean, len(into)):
-                into[row, cell] = other[row, i]
-        elif more > 0:
-            old, new = have / (have + more), more / (have + more)
-            for row in range(first_mean, first_peak, 2):
-                gap = other[row, i] - into[row, cell]
-                into[row, cell] += new * gap
-                spread = old * into[row + 1, cell] + new * other[row + 1, i]
-                into[row + 1, cell] = spread + old * new * gap * gap
-            for row in range(first_peak, len(into)):
-                into[row, cell] = max(into[row, cell], other[row, i])
-        for row in range(first_mean):
-            into[row, cell] += other[row, i]
+    shares, first = np.empty(TILE), 0
+    while first < cells.size:
+        end = first + 1
+        while end < min(cells.size, first + TILE) and cells[end] == cells[end - 1] + 1 > 0:
+            end += 1
+        if cells[first] >= 0:
+            _merge_run(into, other, cells[first], first, shares[: end - first], layout)
+        first = end

@@ -40,14 +40,16 @@ def reduce(sample: Sample, reducer: Reducer) -> dict[str, Cells]:
         from oceanverify.chunks.folding import Tree, fold_chunks
 
         cell_bytes = 8 * reducer.fields
-        results = partial(job.results, threads=chunks.thread_count() if reducer.whole else 1)
+        threads = chunks.thread_count()  # for the tasks that nothing runs beside
+        results = partial(job.results, threads=threads if reducer.whole else 1)
+        finish = partial(job.finish, threads=threads)
         tree = Tree(
             results,
             job.partial,
             job.blank,
             job.add_to,
             job.merge,
-            job.finish,
+            finish,
             cell_bytes,
             reducer.whole,
         )

@@ -7,7 +7,7 @@ import numpy as np
 
 from oceanverify.cf.units import is_present, refuse_kelvin_offset
 from oceanverify.engine import kernels
-from oceanverify.engine.blocks import Block, Gate, with_values
+from oceanverify.engine.blocks import Block, Gate
 from oceanverify.engine.moments import ERROR, REASONS, Formula, Layout, Moments, Term, evaluate
 from oceanverify.engine.sums import Sums
 
@@ -32,19 +32,14 @@ class MomentReducer:
     def fold(self, blocks: Iterable[Block], cells: int) -> Sequence[Array]:
         layout = self.layout
         sums = {term: Sums(cells, term.mix, layout.peak and term == ERROR) for term in layout.terms}
-        left_out: dict[str, Sums] = {}
+        left_out = {reason: np.zeros(cells) for reason in REASONS if layout.counts}
         for block in blocks:
+            present = _present(block) if any(term.function for term in sums) else block
             for term, running in sums.items():
-                running.add(_values_of(term, block) if term.function else block)
+                running.add(_values_of(term, present) if term.function else block)
             for reason, hit in _left_out(block) if layout.counts else ():
-                if reason not in left_out:
-                    left_out[reason] = Sums(cells)
-                nothing = np.zeros((1,) * hit.ndim, np.float32)
-                only = replace(block, weights=None, gates=(Gate(hit, reason),))
-                left_out[reason].add(with_values(only, nothing))
-        state = sums[ERROR].totals(layout.weighted)
-        for reason in REASONS if layout.counts else ():
-            state += left_out[reason].totals(False) if reason in left_out else [np.zeros(cells)]
+                left_out[reason] += _count_in_cells(block, hit, cells)
+        state = [*sums[ERROR].totals(layout.weighted), *left_out.values()]
         n, first_mean = state[0], len(state)
         for term, absolute in layout.series:
             settled = sums[term].settle(absolute)
@@ -58,7 +53,7 @@ class MomentReducer:
 
     def merge(self, into: Array, other: Array, cells: Array) -> None:
         first_mean, first_peak = len(self.layout.totals), self.fields - self.layout.peak
-        kernels.merge(into, other, cells, int(self.layout.weighted), first_mean, first_peak)
+        kernels.merge(into, other, cells, (int(self.layout.weighted), first_mean, first_peak))
 
     def finish(self, state: Sequence[Array]) -> Sequence[Array]:
         rows = dict(zip(self.layout.names, state, strict=True))
@@ -104,13 +99,28 @@ class PoolingReducer(MomentReducer):
             other[totals.index(reason), hit] += moved
 
 
+def _present(block: Block) -> Block:
+    """The block in float64, behind a gate for its gaps, which a function might hide."""
+    gate = Gate(is_present(block.forecast) & is_present(block.observation), "present")
+    forecast, observation = block.sides()
+    return replace(block, forecast=forecast, observation=observation, gates=(*block.gates, gate))
+
+
 def _values_of(term: Term, block: Block) -> Block:
     assert term.function is not None
     names = [f"{term.name} {position}" for position in range(len(term.given))] + list(term.extras)
     with np.errstate(all="ignore"):
         values = term.function(*block.sides(), *(block.extras[name] for name in names))
-    present = Gate(is_present(block.forecast) & is_present(block.observation), "present")
-    return with_values(replace(block, gates=(*block.gates, present)), values)
+    return replace(block, forecast=values, observation=np.zeros((1,) * values.ndim, np.float32))
+
+
+def _count_in_cells(block: Block, hit: Array, cells: int) -> Array | int:
+    if cells == 1 and block.labels is None:
+        return int(np.count_nonzero(hit))
+    places = block.cells()
+    alike = tuple(axis for axis, size in enumerate(places.shape) if size == 1)
+    counts = hit.sum(axis=alike, dtype=np.int32, keepdims=True).ravel()
+    return np.bincount(np.maximum(places.ravel(), -1) + 1, counts, cells + 1)[1:]
 
 
 def _hits(block: Block, reasons: Sequence[str]) -> Iterator[tuple[str, Array]]:
@@ -127,7 +137,7 @@ def _hits(block: Block, reasons: Sequence[str]) -> Iterator[tuple[str, Array]]:
             hits.append(~is_present(block.forecast))
         elif reason == "missing_weight" and block.weights is not None:
             hits.append(~is_present(block.weights))
-        if reason == "rejected":
+        if reason == "rejected" and any(name.startswith("erased ") for name in block.extras):
             hits.append(~is_present(block.observation))
         yield from ((reason, hit) for hit in hits if hit.any())
 
@@ -143,3 +153,5 @@ def _left_out(block: Block) -> Iterator[tuple[str, Array]]:
         if hit.any():
             remaining ^= hit
             yield reason, hit
+            if not remaining.any():
+                return

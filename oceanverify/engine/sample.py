@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Callable, Hashable, Mapping
-from functools import partial
+from functools import partial, reduce
 from typing import Any, Unpack
 
 import numpy as np
@@ -20,7 +20,7 @@ from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.regions import Regions
 from oceanverify.pairing import GAPS
-from oceanverify.pairing.deferred import elementwise, in_order, is_deferred
+from oceanverify.pairing.deferred import elementwise, in_order, settled
 
 Array = np.ndarray
 GROUP = "group of the sample"  # the dimension of operands that hold one value for each group
@@ -248,7 +248,7 @@ class Sample:
 
     def errors(self) -> xr.Variable:
         """Each pair's error, NaN where it is left out."""
-        return self.per_pair(lambda b: np.where(b.usable(), b.errors(), np.nan), np.float64)
+        return self.per_pair(lambda b: b.only_usable(b.errors())[0], np.float64)
 
     def with_extras(self, extras: Mapping[str, xr.Variable]) -> "Sample":
         sample = self.copy()
@@ -293,15 +293,9 @@ def _refusing_kelvin_offset(block: Block) -> Block:
 
 
 def _in_every_model(forecast: xr.Variable) -> xr.Variable:
-    if forecast.chunks is not None or (forecast.size < 1 << 22 and not is_deferred(forecast)):
-        return (abs(forecast) < units.LARGEST_VALUE).all("model")
-    # A slice at a time, to make no temporary of the forecast's size.
-    dims = [dim for dim in forecast.dims if dim != "model"]
-    shared = xr.Variable(dims, np.empty([forecast.sizes[dim] for dim in dims], bool))
-    along = max(dims, key=lambda dim: (forecast.sizes[dim] >= 32, -dims.index(dim)))
-    step = max(forecast.sizes[along] * (1 << 20) // forecast.size, 1)
-    for start in range(0, forecast.sizes[along], step):
-        piece = forecast[{along: slice(start, start + step)}]
-        present = units.is_present(piece.values).all(piece.get_axis_num("model"))
-        shared[{along: slice(start, start + step)}] = present
-    return shared
+    models = (forecast[{"model": position}] for position in range(forecast.sizes["model"]))
+    return settled(elementwise(_all_present, *models, dtype=bool))
+
+
+def _all_present(*forecasts: Array) -> Array:
+    return reduce(np.logical_and, map(units.is_present, forecasts))

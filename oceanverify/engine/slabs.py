@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -90,8 +90,11 @@ class Job:
 
         def add(place: Place, state: Sequence[Array]) -> None:
             ranges = (np.arange(cut.start, cut.stop) for cut in place.index[1:])
-            cells = np.ravel_multi_index(np.ix_(present, *ranges), into.shape[1:])
-            rows, cells = np.array(state), cells.transpose(place.order).flatten()
+            steps = (stride // into.itemsize for stride in into.strides[1:])
+            cells = reduce(
+                np.add, (i * step for i, step in zip(np.ix_(present, *ranges), steps, strict=True))
+            )
+            rows, cells = np.array(state), cells.transpose(place.order).ravel()
             with lock:
                 self.reducer.merge(into.reshape(len(into), -1), rows, cells)
 
@@ -118,19 +121,23 @@ class Job:
         present = np.unique(np.concatenate([groups for groups, _ in partials]))
         return present, self._merged(partials, present)
 
-    def finish(self, partials: Sequence[tuple[Array, Array]]) -> list[Array]:
+    def finish(self, partials: Sequence[tuple[Array, Array]], threads: int = 1) -> list[Array]:
         """The outputs from partial states, merged and finished a slab at a time."""
         kept = partials[0][1].shape[2:]
         size, every = math.prod(kept), np.arange(self.groups)
         outputs = [np.empty((self.groups, size), dtype) for dtype in self.reducer.outputs.values()]
         flat = [(groups, state.reshape(*state.shape[:2], size)) for groups, state in partials]
         width = max(SLAB_CELLS // max(self.groups, 1), FEWEST_CELLS)
-        for start in range(0, size, width):
+
+        def fill(start: int) -> None:
             here = slice(start, start + width)
             state = self._merged([(groups, state[..., here]) for groups, state in flat], every)
             rows = self.reducer.finish(list(state.reshape(len(state), -1)))
             for output, row in zip(outputs, rows, strict=True):
                 output[:, here] = row.reshape(state.shape[1:])
+
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, range(0, size, width)))
         return [output.reshape(self.groups, *kept) for output in outputs]
 
     def _merged(self, partials: Sequence[tuple[Array, Array]], present: Array) -> Array:

@@ -83,6 +83,20 @@ def elementwise(function: Callable[..., Any], *variables: xr.Variable, dtype: An
     return _deferred(lambda chosen: function(*(_part(v, chosen) for v in variables)), sizes, dtype)
 
 
+def settled(variable: xr.Variable) -> xr.Variable:
+    """A deferred variable in memory, worked out in slices so that its temporaries stay small."""
+    if not is_deferred(variable):
+        return variable
+    along = max(
+        variable.dims, key=lambda dim: (variable.sizes[dim] >= 32, -variable.dims.index(dim))
+    )
+    step = max(variable.sizes[along] * (1 << 20) // variable.size, 1)
+    pieces = (
+        variable[{along: slice(i, i + step)}].values for i in range(0, variable.sizes[along], step)
+    )
+    return xr.Variable(variable.dims, np.concatenate(list(pieces), variable.get_axis_num(along)))
+
+
 def in_order(variable: xr.Variable, dims: Sequence[Hashable]) -> xr.Variable:
     """The variable with its dimensions in the given order."""
     wanted = tuple(dim for dim in dims if dim in variable.dims)

@@ -17,7 +17,7 @@ from oceanverify.pairing.horizontal import Factor
 from oceanverify.pairing.vertical import between_levels
 
 Array = np.ndarray
-BATCH = 1 << 14  # points at a time, so that their stencils stay in cache
+BATCH = 1 << 13  # points at a time, so that their stencils stay in cache
 
 
 @dataclass(frozen=True)
@@ -112,10 +112,8 @@ class _Gathering:
         first = dict(zip(self.sizes, origin or [0] * len(shape), strict=True))
         corners = []
         for dims, stencil in self.factors:
-            positions, weight = (
-                self._positions(dims, stencil.index[:, points]),
-                stencil.weight[:, points],
-            )
+            positions = self._positions(dims, _columns(stencil.index, points))
+            weight = _columns(stencil.weight, points)
             for dim in dims:
                 if shape[dim] < self.sizes[dim]:  # corners in other blocks are those blocks' share
                     local = positions[dim] - first[dim]
@@ -156,6 +154,10 @@ class _Gathering:
                 )
                 total[rows] += weight[rows] * between_levels(values, depths, wanted[rows])
         return total
+
+
+def _columns(table: Array, points: Any) -> Array:
+    return table[:, points] if isinstance(points, slice) else table.take(points, axis=1)
 
 
 def _on_fixed_levels(values: Array, dims: list[Hashable], corners: list[Any], count: int) -> Array:

@@ -127,7 +127,9 @@ class _Cells:
                 cell[batch], weight[:, batch] = found, weights
                 unplaced.append(batch[(found < 0) & (near[:, 0] < len(self.cells))])
             pending = np.concatenate(unplaced)
-        return np.where(cell < 0, -1, self.numbers[cell]), Stencil(self.cells[cell].T, weight)
+        return np.where(cell < 0, -1, self.numbers[cell]), Stencil(
+            self.cells[cell].T.copy(), weight
+        )
 
 
 @functools.lru_cache(maxsize=2)

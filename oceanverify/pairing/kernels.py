@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numba import uint64
 
 from oceanverify.cf.units import LARGEST_VALUE
 from oceanverify.compiled import kernel, step
@@ -61,19 +62,20 @@ def gather(values: Array, offsets: Array, weights: Array, ends: Array, total: Ar
     The rows of `offsets` and `weights` hold the corners of four stencils, which stop at `ends`.
     Every combination of corners counts, unless it carries no weight.
     """
-    for i in range(total.size):
-        found = 0.0
-        for a in range(ends[0]):
-            for b in range(ends[0], ends[1]):
-                outer = weights[a, i] * weights[b, i]
-                for c in range(ends[1], ends[2]):
-                    for d in range(ends[2], ends[3]):
-                        weight = outer * weights[c, i] * weights[d, i]
-                        if weight != 0:
-                            at = offsets[a, i] + offsets[b, i] + offsets[c, i] + offsets[d, i]
-                            value = values[at]
-                            found += weight * value if abs(value) < LARGEST_VALUE else np.nan
-        total[i] = found
+    found, share = np.empty(total.size), np.empty(total.size)
+    total[:] = 0
+    for a in range(ends[0]):
+        for b in range(ends[0], ends[1]):
+            for c in range(ends[1], ends[2]):
+                for d in range(ends[2], ends[3]):
+                    # Points innermost and no branches, so that many cache misses overlap.
+                    for i in range(total.size):
+                        weight = weights[a, i] * weights[b, i] * weights[c, i] * weights[d, i]
+                        at = offsets[a, i] + offsets[b, i] + offsets[c, i] + offsets[d, i]
+                        found[i], share[i] = values[uint64(at)], weight
+                    for i in range(total.size):
+                        term = share[i] * found[i] if abs(found[i]) < LARGEST_VALUE else np.nan
+                        total[i] += term if share[i] != 0 else 0.0
 
 
 @step

@@ -182,6 +182,8 @@ def _match(
         values = _interpolated(usable, source, resampling)
         assert resampling.at_top is not None
         gaps |= _land_and_bed(values, resampling.at_top(usable, values), gaps)
+        if values.chunks is not None:  # dask.compute loses a variable that only feeds another
+            values = elementwise(np.asarray, values, dtype=values.dtype)
 
     def salinity() -> quantities.Paired | None:
         found = salinity_beside(model, model[name]) if isinstance(model, xr.Dataset) else None
@@ -242,10 +244,11 @@ def _land_and_bed(
     land = elementwise(unexplained, top, *elsewhere, dtype=bool)
     if top is values:
         return {"land": land}
-    return {
-        "land": land,
-        "too_deep": elementwise(unexplained, values, land, *elsewhere, dtype=bool),
-    }
+
+    def below_bed(found: np.ndarray, at_top: np.ndarray, *reasons: np.ndarray) -> np.ndarray:
+        return unexplained(found, np.isnan(at_top), *reasons)
+
+    return {"land": land, "too_deep": elementwise(below_bed, values, top, *elsewhere, dtype=bool)}
 
 
 def _side_by_side(matches: Mapping[str, _Match]) -> _Match:

@@ -1,5 +1,6 @@
 """From real-time to delayed-mode QC, one change at a time."""
 
+import functools
 from collections.abc import Callable, Iterable
 from typing import Any, Unpack
 
@@ -10,12 +11,13 @@ from xarray.groupers import UniqueGrouper
 
 from oceanverify.cf.units import conversion_between, is_present
 from oceanverify.chunks import load_coordinate
+from oceanverify.engine.blocks import Block
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.passes import require_pairs
 from oceanverify.engine.sample import Sample
 from oceanverify.pairing import align_to
-from oceanverify.pairing.deferred import elementwise, take
+from oceanverify.pairing.deferred import elementwise, settled, take
 from oceanverify.qc import Rule, flags_of
 from oceanverify.qc.schemes import flag_role, listed
 from oceanverify.stats.qc_findings import STAGES, can_explain, explain_qc
@@ -33,8 +35,8 @@ class _Vintage:
         self.pairs = pairs = Pairs.find(dataset)
         self.sample = Sample(pairs, qc=qc)
         require_pairs(self.sample, "compare_qc", sides=False)
-        self.accepted = elementwise(np.isfinite, self.sample.errors(), dtype=bool)
-        self.present = elementwise(is_present, pairs.variables[pairs.observed], dtype=bool)
+        self.accepted = settled(self.sample.per_pair(Block.usable, bool))
+        self.present = settled(elementwise(is_present, pairs.variables[pairs.observed], dtype=bool))
         self.flag: xr.Variable | None = None
         for name, rule in reversed(self.sample.rules.items()):
             flag = pairs.variables[name]
@@ -49,7 +51,9 @@ class _Vintage:
         pairs = self.pairs
 
         def kept(values: np.ndarray, *tests: np.ndarray) -> np.ndarray:
-            return np.where(np.logical_and.reduce(np.broadcast_arrays(*tests)), values, np.nan)
+            from oceanverify.engine.blanking import blanked  # loads Numba
+
+            return blanked(values, functools.reduce(np.logical_and, tests), np.nan)
 
         original = pairs.variables[pairs.forecast]
         dtype = np.result_type(original.dtype, np.float32)

@@ -6,40 +6,34 @@ from numba import uint64
 from oceanverify.compiled import kernel
 
 Array = np.ndarray
+_BATCH = 1024
 
 
 @kernel
 def count_digits(
-    state: Array, values: Array, weights: Array, cells: Array, done: int, bits: int
+    rows: Array, values: Array, weights: Array, cells: Array, done: int, bits: int
 ) -> None:
-    """Add each value's weight below, above, or to a digit after the `done` known bits of each key.
+    """Add each value's weight below, above, or to its digit after the `done` known bits of a key.
 
     A key is a float's bits, rearranged to sort as the float does. Arrays of one item are constant.
     """
-    raw, above, shift = values.view(np.uint64), (1 << bits) + 1, uint64(64 - done - bits)
-    for sought in range(len(state)):
-        rows, cell, lowest = state[sought], -1, uint64(0)
-        under = over = 0.0
-        for i in range(values.size):
-            if values[i] != values[i]:
-                continue
-            if cells[i if cells.size > 1 else 0] != cell:
-                if cell >= 0:
-                    rows[0, cell] += under
-                    rows[above, cell] += over
-                cell, under, over = cells[i if cells.size > 1 else 0], 0.0, 0.0
-                lowest = (uint64(rows[-2, cell]) << uint64(32) | uint64(rows[-1, cell])) >> shift
+    raw, above, shift = values.view(np.uint64), uint64((1 << bits) + 1), uint64(64 - done - bits)
+    places, amounts = np.empty(_BATCH, np.uint64), np.empty(_BATCH)
+    lowest = (rows[-2].astype(np.uint64) << uint64(32) | rows[-1].astype(np.uint64)) >> shift
+    flat, width = rows.ravel(), uint64(rows.shape[1])
+    for first in range(0, values.size, _BATCH):
+        size = min(_BATCH, values.size - first)
+        for j in range(size):  # without branches, since half the values fall on either side
+            i = uint64(first + j)
+            cell = uint64(max(cells[i if cells.size > 1 else uint64(0)], 0))
             negative = uint64(0) - (raw[i] >> uint64(63))
             digits = (raw[i] ^ (negative | uint64(1) << uint64(63))) >> shift
-            weight = weights[i if weights.size > 1 else 0]
-            if digits - lowest < uint64(1 << bits) and digits >= lowest:
-                rows[uint64(1) + digits - lowest, cell] += weight
-            else:
-                under += weight * (digits < lowest)
-                over += weight * (digits >= lowest)
-        if cell >= 0:
-            rows[0, cell] += under
-            rows[above, cell] += over
+            digit = min(digits - lowest[cell], above - uint64(1)) + uint64(1)
+            places[j] = (digit if digits >= lowest[cell] else uint64(0)) * width + cell
+            weight = weights[i if weights.size > 1 else uint64(0)]
+            amounts[j] = weight if values[i] == values[i] else 0.0
+        for j in range(size):
+            flat[places[j]] += amounts[j]
 
 
 @kernel

@@ -126,20 +126,26 @@ class _Digits:
         from oceanverify.stats.rank_kernels import count_digits  # loads Numba
 
         state = np.zeros((*self.shape, cells))
+        counted: set[int] = set()
         for block in blocks:
             places = block.cells()
             for i, name in enumerate(self.halves if self.done else ()):
                 here, known = np.broadcast_arrays(places, block.extras[name])
                 state[i // 2, i % 2 - 2, here[here >= 0]] = known[here >= 0]
             with np.errstate(all="ignore"):
-                values = np.where(block.usable(), self.values(block), np.nan).astype(
-                    float, copy=False
-                )
+                (values,) = block.only_usable(self.values(block).astype(float, copy=False))
             weights, places = (
                 (array if array.size == 1 else np.broadcast_to(array, block.shape)).flatten()
                 for array in (np.ones(1) if block.weights is None else block.weights, places)
             )
-            count_digits(state, values.ravel(), weights, places, self.done, self.bits)
+            for i, rows in enumerate(state):
+                # Until their bits differ, all the values sought have one histogram.
+                if i == 0 or not np.array_equal(rows[-2:], state[i - 1, -2:]) or i in counted:
+                    counted.add(i)
+                    count_digits(rows, values.ravel(), weights, places, self.done, self.bits)
+        for i in range(1, len(state)):
+            if i not in counted:
+                state[i] = state[i - 1]
         return state.reshape(self.fields, cells)
 
     def merge(self, into: Array, other: Array, cells: Array) -> None:

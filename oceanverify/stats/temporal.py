@@ -1,5 +1,6 @@
 """How much of the error's variance a trend explains, and then a seasonal cycle."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -50,7 +51,7 @@ class _NestedFits:
     """Sums the normal equations of e on a constant, time, and harmonics."""
 
     whole = False
-    slab_pairs = 1 << 18
+    slab_pairs = 1 << 21
 
     def __init__(self, reach: float, cycle: float, harmonics: int):
         self.outputs = {"trend": np.float64, "seasonal": np.float64}
@@ -62,16 +63,21 @@ class _NestedFits:
     def fold(self, blocks: Iterable[Block], cells: int) -> Any:
         state = np.zeros((self.fields, cells))
         for block in blocks:
-            usable, seconds = block.usable(), block.extras["seconds"]
-            weights = np.where(usable, 1.0 if block.weights is None else block.weights, 0)
+            seconds = block.extras["seconds"]
+            weights = np.ones(1) if block.weights is None else block.weights
             with np.errstate(invalid="ignore"):
-                errors = np.where(usable, block.errors(), 0) * weights
+                weights, errors = block.only_usable(weights, block.errors() * weights, other=0.0)
             # Pairs of one time and group have the same regressors, so add them up first.
             varying = np.broadcast_shapes(
                 seconds.shape, block.kept_shape, getattr(block.labels, "shape", ())
             )
             alike = tuple(axis for axis, size in enumerate(varying) if size == 1)
-            sums = [values.sum(axis=alike, keepdims=True) for values in (weights, errors)]
+            sums = [
+                values.sum(axis=alike, keepdims=True)
+                if math.prod(varying) < values.size
+                else values
+                for values in (weights, errors)
+            ]
             for place, (w, e, t) in as_rows(replace(block, shape=varying), [*sums, seconds]):
                 phases = self.frequencies[:, None] * t[0]
                 x = np.vstack(

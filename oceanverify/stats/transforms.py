@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.units import conversion, is_present
-from oceanverify.engine.blocks import Block
+from oceanverify.engine.blocks import Block, Gate
 from oceanverify.engine.moments import Moments, Term
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
@@ -74,17 +74,30 @@ def _wrapped(turn: float, block: Block) -> Block:
 
 def _box_cox(values: Array, power: Any) -> Array:
     with np.errstate(all="ignore"):
-        logarithm = np.log(np.where(is_present(values), values, np.nan), dtype=np.float64)
+        logarithm = np.log(values, dtype=np.float64)
         if not np.any(power):
             return logarithm
-        return np.where(power == 0, logarithm, np.expm1(power * logarithm) / power)
+        powered = np.expm1(power * logarithm) / power
+        return powered if np.all(power) else np.where(power == 0, logarithm, powered)
 
 
 def _powered(block: Block) -> Block:
-    power = block.extras[POWER]
-    forecast, observation = (_box_cox(side, power) for side in (block.forecast, block.observation))
+    # A fill has a plausible logarithm.
+    present = (
+        Gate(is_present(block.forecast), "missing_forecast"),
+        Gate(is_present(block.observation), "missing_observation"),
+    )
+    forecast, observation = (
+        _box_cox(side, block.extras[POWER]) for side in (block.forecast, block.observation)
+    )
     extras = {**block.extras, UNTRANSFORMED: block.observation}
-    return replace(block, forecast=forecast, observation=observation, extras=extras)
+    return replace(
+        block,
+        forecast=forecast,
+        observation=observation,
+        gates=(*block.gates, *present),
+        extras=extras,
+    )
 
 
 def _checked_power(power: float | None, m: Moments) -> Array:

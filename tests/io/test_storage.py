@@ -164,7 +164,7 @@ def test_zarr_decodes_and_joins_like_netcdf(tmp_path, synthetic_grid):
 def test_missing_zarr_says_what_to_install(tmp_path, monkeypatch):
     (tmp_path / "zarr.json").touch()
     monkeypatch.setattr("oceanverify.io.storage.zarr_store.find_spec", lambda name: None)
-    with pytest.raises(ValueError, match=r"oceanverify\[zarr\]"):
+    with pytest.raises(ValueError, match=r"pip install zarr"):
         open_dataset(tmp_path)
 
 

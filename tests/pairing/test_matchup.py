@@ -274,6 +274,14 @@ def test_only_touched_chunks_are_read():
     assert sorted(read) == [(1, 1, 0, 0), (2, 1, 0, 0)]
 
 
+@pytest.mark.parametrize("model", [regular(), regular().isel(depth=0, drop=True)])
+def test_dask_can_compute_the_pairs_whole(model):
+    observed = points((171, 189), (-9, 9))
+    xr.testing.assert_allclose(
+        dask.compute(ov.pair(model.chunk(time=2), observed))[0], ov.pair(model, observed)
+    )
+
+
 def test_nearest_takes_one_cell():
     pairs = ov.pair(regular(), placed((1, 10, 0.9, 175.6)), space="nearest")
     assert pairs.forecast.item() == pytest.approx(field(TIME[1], 10, 0, 176))

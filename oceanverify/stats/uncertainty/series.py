@@ -1,7 +1,7 @@
 """Runs a function over each cell's series of moments, in bounded memory."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 
 import numpy as np
@@ -10,7 +10,7 @@ import xarray as xr
 from oceanverify.chunks import is_lazy
 from oceanverify.engine.groups import Grouping
 from oceanverify.engine.pairs import check_format
-from oceanverify.engine.reduce import Cells, given
+from oceanverify.engine.reduce import Cells
 from oceanverify.engine.sample import GROUP, Sample
 from oceanverify.engine.tiles import in_tiles
 from oceanverify.stats.uncertainty.batches import MOST_BATCHES, Batches
