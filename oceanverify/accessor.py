@@ -99,6 +99,9 @@ class VerifyAgainst:
         variable: str | None = None,
         space: str = "linear",
         time: str | None = None,
+        qc: Any = None,
     ) -> Verify:
         """Pair this forecast with observations, as `ov.pair` does, ready to be scored."""
-        return Verify(pair(self._forecast, observation, variable=variable, space=space, time=time))
+        return Verify(
+            pair(self._forecast, observation, variable=variable, space=space, time=time, qc=qc)
+        )

@@ -130,7 +130,9 @@ def test_flags_are_the_library_s_options(scored, flags, options):
 def test_each_kind_of_table(scored, flags, call):
     found, expected = scored(*ARGO, *flags.split()), call(paired(*ARGO).verify)
     for name in expected:
-        np.testing.assert_allclose(found[name].squeeze(), expected[name])
+        np.testing.assert_allclose(
+            found[name].squeeze().transpose(*expected[name].dims), expected[name]
+        )
 
 
 def test_models_baselines_and_vectors(scored):
@@ -174,6 +176,20 @@ def test_labels_stay_text_in_csv(tmp_path):
     assert pd.read_csv(tmp_path / "out.csv").values.tolist() == [["'=1+1", -1], ['a,"b"', 2]]
 
 
+def test_pairs_in_no_group_are_told_apart(command):
+    printed = command("score", *SST, "--region", "elsewhere=0,10,0,10")[1]
+    assert "Nothing was scored" in printed
+    assert "in no group" in printed
+
+
+def test_groups_from_a_file_s_variable_and_from_dates(scored):
+    assert scored(*SST, "--by", "quality_level").n.sum() == paired(*SST).verify.n()
+    assert (
+        scored(*SST, "--by", "time=2024-06-01,2024-07-01").n
+        == paired(*SST).verify.n(by="time.month")[0]
+    )
+
+
 def test_nothing_surviving_qc_is_said_in_words(command):
     status, printed = command("score", *SST, "--qc", "3")
     assert status == 0
@@ -191,10 +207,11 @@ def test_nothing_surviving_qc_is_said_in_words(command):
         ([*SST, "--dim", "depth"], "no dimension"),
         ([*SST, "--region", "1,2,3"], "west,east"),
         ([*SST, "--interval", "--counts"], "one at a time"),
+        ([*ARGO, "-v", "temperature"], "at a time"),
         ([*SST, "--bootstrap"], "goes with"),
         ([*SST, "third.nc"], "quotes"),
         ([SST[0]], "second argument"),
-        (ARGO[:2], "Cannot tell which"),
+        (ARGO[:2], "as in --variable thetao,TEMP"),
     ],
 )
 def test_a_mistake_is_one_line(command, arguments, message):

@@ -177,3 +177,44 @@ def test_screens_count_as_rejections(lazy):
     assert (counts.rejected, counts.missing_observation) == (2, 1)
     assert screened.verify.n(qc=False) == 999
     assert pairs.verify.screen(valid=(None, 40)).verify.n() == 998
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs"),
+    [
+        *((name, {}) for name in ("qc_error", "flag_error", "error_qcflag", "ERRORQC", "QF")),
+        ("grade", CODES),
+    ],
+)
+def test_flags_under_other_names_are_not_ignored(name, attrs):
+    with pytest.raises(ValueError, match="no known scheme"):
+        passing(name, DIGITS, attrs)
+
+
+def test_flags_that_are_words():
+    assert passing("qc", np.array(["good", "bad", "good"], object), qc=["good"]) == [0, 2]
+
+
+def test_another_quantity_s_flags_stay_out_of_it(profile):
+    alone = profile.drop_vars(["PSAL", "TEMP_QC"])
+    assert used(profile.TEMP, alone, "TEMP") == [1, 1, 1, 0]
+
+
+def test_a_forecast_s_flags_in_pairs_built_by_hand(profile):
+    names = {
+        "TEMP": "observation",
+        "TEMP_QC": "observation_qc",
+        "PSAL": "forecast",
+        "PSAL_QC": "forecast_qc",
+    }
+    assert profile.rename(names).verify.n(dim=[]).values.tolist() == [1, 0, 0, 0]
+
+
+def test_a_real_time_file_opened_by_xarray(data):
+    argo = xr.load_dataset(data / "argo_single/R13857_090.nc")
+    assert argo.verify(error="TEMP").n() == 105
+
+
+def test_screens_can_replace_the_flags():
+    pairs = xr.Dataset({"error": ("obs", [1.0, 30]), "qc": ("obs", [7, 7])})
+    assert pairs.verify.screen(valid=(0, 20), qc=False).verify.n() == 1

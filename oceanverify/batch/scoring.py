@@ -153,7 +153,7 @@ def paired(recipe: Recipe, task: Task, *, strictly: bool = False) -> dict[str, x
         if given.paired:
             pairs = observed = _chosen(observed, case)
         else:
-            options = case.model_dump(include={"variable", "space", "time"})
+            options = case.model_dump(include={"variable", "space", "time", "qc"})
             try:
                 pairs = pair(forecasts, observed, **options)
             except NoOverlapError as error:  # the other vintage may still have some
@@ -229,7 +229,9 @@ def _stages(case: Case, pairs: dict[str, xr.Dataset], options: dict[str, Any]) -
 def _depth_in_metres(pairs: xr.Dataset) -> xr.Variable:
     if (name := find_axis(pairs, "depth")) is None:
         raise ValueError("`depth_bins` needs observations that have a depth.")
-    return xr.Variable(pairs[name].dims, depth_in_metres(pairs[name]), {"units": "m"})
+    return xr.Variable(
+        pairs[name].dims, depth_in_metres(pairs.variables[name], name=name), {"units": "m"}
+    )
 
 
 def compute_moments(recipe: Recipe, task: Task) -> dict[str, xr.Dataset]:

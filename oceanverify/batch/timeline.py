@@ -185,7 +185,8 @@ class Survey:
         if blocks and not (are_points or self.given.gaps):
             for time, block in _holes(np.hstack(blocks), are_runs, self.start, self.end):
                 what = "run" if are_runs else "step"
-                message = f"{self.name!r} has no {what} for {date_at(time)}. {_ALLOW_GAPS}"
+                when = f"{date_at(time)} at {time % DAY // 3600:02.0f}:{time % 3600 // 60:02.0f}"
+                message = f"{self.name!r} has no {what} for {when}. {_ALLOW_GAPS}"
                 blocks.append(block)
                 sources.append(Fault(message))
         return Timeline(

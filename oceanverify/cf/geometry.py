@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.axes import axis_kind
+from oceanverify.cf.axes import LEVEL_NAMES, axis_kind, find_axes, is_named_time
 from oceanverify.cf.mesh import attach_mesh
 from oceanverify.cf.sphere import polygon_area
 from oceanverify.cf.terrain import term_names
@@ -39,6 +39,7 @@ def measure_kind(name: Hashable, attrs: Mapping[Any, Any]) -> str | None:
 
 def is_land_mask(name: Hashable, attrs: Mapping[Any, Any]) -> bool:
     """Whether a variable says which cells are sea."""
+    name = str(name).removesuffix("_surface")
     return (
         bool(re.fullmatch(_LAND_MASKS, str(name)))
         or attrs.get("standard_name") in ("sea_binary_mask", "land_binary_mask")
@@ -96,11 +97,34 @@ def attach_geometry(dataset: xr.Dataset) -> xr.Dataset:
             if measure in variables:
                 variables[measure].attrs["cell_measure"] = kind
         wanted.update(term_names(name, variable, variables).values())
+    depth = find_axes(variables).get("depth")
     for name, variable in variables.items():
-        is_axis = axis_kind(name, variable)[0]
+        axis, strength = axis_kind(name, variable)
+        is_axis = (axis and (strength or name == depth)) or is_named_time(name)
         if is_axis or measure_kind(name, variable.attrs) or is_land_mask(name, variable.attrs):
             wanted.add(name)
-    return _split_bounds(dataset.set_coords(wanted & set(variables)))
+    return _with_fitting_masks(_split_bounds(dataset.set_coords(wanted & set(variables))))
+
+
+def _with_fitting_masks(dataset: xr.Dataset) -> xr.Dataset:
+    """A mask from a mesh file has a time, or levels, that the variables may lack."""
+    added = {}
+    for name, mask in dataset.coords.variables.items():
+        if not is_land_mask(name, mask.attrs):
+            continue
+        users = [
+            set(v.dims) for v in dataset.data_vars.values() if set(mask.dims[-1:]) <= set(v.dims)
+        ]
+        unshared = [dim for dim in mask.dims if any(dim not in dims for dims in users)]
+        if single := [dim for dim in unshared if mask.sizes[dim] == 1]:
+            added[name] = mask = mask.squeeze(single)
+        for dim in set(unshared) & set(mask.dims):
+            if re.fullmatch(LEVEL_NAMES, str(dim).lower()) or dim == find_axes(
+                dataset.variables
+            ).get("depth"):
+                top = int(np.abs(dataset[dim].values).argmin())
+                added[f"{name}_surface"] = mask[{dim: top}]
+    return dataset.assign_coords(added) if added else dataset
 
 
 def _split_bounds(dataset: xr.Dataset) -> xr.Dataset:
@@ -146,7 +170,7 @@ def land_masks(variable: xr.Variable, coords: Mapping[Any, xr.Variable]) -> list
         for name, mask in coords.items()
         if is_land_mask(name, mask.attrs) and set(mask.dims) <= set(variable.dims)
     ]
-    staggered = [name for name in masks if re.fullmatch(r"[tuv]mask(util)?", name)]
+    staggered = [name for name in masks if re.fullmatch(r"[tuv]mask(util|_surface)?", name)]
     if len({name[0] for name in staggered}) > 1:  # NEMO keeps all three on the same dimensions
         quantity = str(variable.attrs.get("standard_name", ""))
         point = "u" if "x_velocity" in quantity else "v" if "y_velocity" in quantity else "t"

@@ -110,6 +110,19 @@ def conversion(source: str, target: str) -> tuple[float, float]:
     )
 
 
+def refuse_packed(attrs: Mapping[Any, Any]) -> None:
+    fills = [attrs[key] for key in ("_FillValue", "missing_value") if key in attrs]
+    if (
+        "scale_factor" in attrs
+        or "add_offset" in attrs
+        or any(is_present(np.ravel(f).astype(float)).any() for f in fills)
+    ):
+        raise ValueError(
+            "The values are still as the file stores them, with scale_factor or a fill value"
+            " in their attributes. Use ov.open_dataset or xarray.decode_cf."
+        )
+
+
 def conversion_between(
     forecast: Mapping[Any, Any], observation: Mapping[Any, Any]
 ) -> tuple[float, float]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-Named = tuple[Any, tuple[Any, ...]]  # an array and the names of its axes
+Named = tuple[Any, Any]  # an array and the names of its axes
 
 
 def is_lazy(array: Any) -> bool:

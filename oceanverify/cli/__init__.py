@@ -9,6 +9,7 @@ import typer
 from oceanverify import __version__
 from oceanverify.cli.batch import check, run
 from oceanverify.cli.demo import demo
+from oceanverify.cli.flags import as_flags
 from oceanverify.cli.report import report
 from oceanverify.cli.score import score
 from oceanverify.cli.theory import expected, sample_size
@@ -47,5 +48,6 @@ def main() -> None:
     except (ValueError, OSError, ImportError) as error:
         if os.environ.get("OCEANVERIFY_TRACEBACK"):
             raise
-        typer.echo(f"Error: {error}", err=True)
+        is_score = sys.argv[1:2] == ["score"]
+        typer.echo(f"Error: {as_flags(str(error)) if is_score else error}", err=True)
         sys.exit(1)

@@ -45,12 +45,27 @@ def qc_option(values: list[str] | None) -> Any:
     return found["accept"] if isinstance(found, dict) else found
 
 
-def by_option(groups: list[str] | None, regions: list[str] | None) -> list[Any] | None:
+def by_option(
+    groups: list[str] | None,
+    regions: list[str] | None,
+    pairs: xr.Dataset,
+    sources: list[xr.Dataset],
+) -> list[Any] | None:
     """`time.month` or `depth=0,100,500`; and boxes as `NAME=west,east,south,north`."""
     by: list[Any] = []
     for group in groups or ():
         name, binned, edges = group.partition("=")
-        by += [{name: numbers(edges, "--by", "depth=0,100,500")}] if binned else split([name])
+        if binned:
+            is_dates = re.match(r"\d{4}-\d\d", edges)
+            by.append(
+                {name: split([edges]) if is_dates else numbers(edges, "--by", "depth=0,100,500")}
+            )
+            continue
+        for name in split([group]):
+            # Labels that are still in a file are read now, since their groups must be known.
+            holder = next((d for d in (pairs, *sources) if name in d.variables), None)
+            is_ready = holder is None or (holder is pairs and pairs[name].chunks is None)
+            by.append(name if holder is None or is_ready else holder[name].compute())
     boxes = {
         name: numbers(box, "--region", "NAME=west,east,south,north", (4,))
         for name, _, box in (region.rpartition("=") for region in regions or ())
@@ -82,6 +97,24 @@ def transform_option(text: str | None) -> str | float | None:
     return float(text) if text and re.fullmatch(r"-?\d*\.?\d+", text) else text
 
 
-def variable_option(text: str | None) -> Any:
-    names = split([text] if text else None)
+def variable_option(values: list[str] | None) -> Any:
+    if len(values or ()) > 1:
+        raise ValueError("Score one --variable at a time; `oceanverify run` takes several.")
+    names = split(values)
     return None if not names else names[0] if len(names) == 1 else tuple(names)
+
+
+_AS_FLAGS = {
+    r"variable=\('(.+?)', '(.+?)'\)": r"--variable \1,\2",
+    r"qc=\[\.\.\.\] or qc=\{'(.+?)': \[\.\.\.\]\}": r"--qc 1,2 or --qc \1=1,2",
+    r"qc=False": "--qc none",
+    r"\b(qc|time|space|weights|dim|by)=['\"]([\w.]+)['\"]": r"--\1 \2",
+    r"mask=\(ds\['mask'\] == 1\)": "--mask mask=1",
+}
+
+
+def as_flags(message: str) -> str:
+    """A library message, with its remedies spelled for the command line."""
+    for python, flag in _AS_FLAGS.items():
+        message = re.sub(python, flag, message)
+    return message

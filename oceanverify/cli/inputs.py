@@ -9,6 +9,7 @@ import xarray as xr
 
 import oceanverify as ov
 from oceanverify.cf import find_axis
+from oceanverify.cf.quantities import quantity_of
 from oceanverify.report.tidy import WRITERS
 
 
@@ -41,7 +42,10 @@ def _baseline(name: str, forecast: xr.Dataset, analysis: str | None) -> xr.Datas
         )
     lead = find_axis(forecast, "lead")
     if lead is None or not forecast[lead].ndim:
-        raise ValueError("Persistence needs forecast runs with leads.")
+        raise ValueError(
+            "Persistence needs runs with leads, such as one file for each run. A config can give a"
+            " series its own leads."
+        )
     if analysis is None:
         return ov.persistence(forecast)
     return ov.persistence(ov.open_dataset(analysis), forecast[lead])
@@ -59,6 +63,7 @@ def ready_pairs(dataset: xr.Dataset, variable: Any, error: str | None) -> xr.Dat
         )
     if variable is not None:
         known = dataset["variable"].values.tolist() if "variable" in dataset.dims else []
+        variable = next((name for name in known if quantity_of(name, {}) == variable), variable)
         if variable not in known:
             raise ValueError(f"These pairs have no variable {variable!r}; they have {known}.")
         dataset = dataset.sel(variable=variable)

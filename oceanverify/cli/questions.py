@@ -7,6 +7,9 @@ import xarray as xr
 
 import oceanverify as ov
 from oceanverify.cli import flags
+from oceanverify.engine.pairs import Pairs
+from oceanverify.engine.passes import evaluate_over
+from oceanverify.engine.sample import Sample
 from oceanverify.stats.scores import DEFAULT_SUMMARY, parse_metrics
 
 
@@ -72,8 +75,9 @@ class Question:
             f"{name}:debias" if self.debias and name in ("mae", "tesd") else name for name in names
         ]
 
-    def answer(self, pairs: xr.Dataset, second: Any = None, **options: Any) -> xr.Dataset:
-        """`second` is the delayed-mode pairs, or those of a vector's other component."""
+    def answer(self, sets: list[xr.Dataset], **options: Any) -> xr.Dataset:
+        """A second set is the delayed-mode pairs, or a vector's other component."""
+        pairs, second = sets[0], sets[-1]
         verify: ov.Verify = pairs.verify
         if self.qc_stages:
             return ov.compare_qc(pairs, second, self._names(DEFAULT_SUMMARY), **options)
@@ -83,7 +87,7 @@ class Question:
         if self.decompose:
             return verify.decompose(self.decompose, quantiles=self.quantiles, **options)
         if self.families:
-            return verify.likelihood(**self._fitting(), **options)
+            return verify.likelihood(**self._fitting(), **options).transpose(..., "family")
         if self.interval or self.compare:
             return self._with_bounds(verify, options)
         if self.counts:
@@ -121,4 +125,15 @@ class Question:
             for name in names
         ]
         joined = xr.concat(each, xr.Variable("metric", names), combine_attrs="drop_conflicts")
-        return joined.transpose(..., "metric")
+        units = each[-1]["lower"].attrs.get("units")
+        return joined.assign_attrs({"units": units} if units else {}).transpose(..., "metric")
+
+
+def tally_of(pairs: xr.Dataset, by: Any, **options: Any) -> xr.Dataset:
+    """The counts, with the pairs that lie in none of the groups told apart."""
+    tally = pairs.verify.counts(**options)
+    if by is None:
+        return tally
+    pooled = Sample(Pairs.find(pairs), by=by, **options).pooled()
+    grouped = xr.Variable((), evaluate_over(pooled, {"n": lambda m: m.n})["n"].sum())
+    return tally.assign(used=grouped, in_no_group=tally["used"].sum() - grouped)

@@ -10,8 +10,8 @@ import oceanverify as ov
 from oceanverify.cli import flags
 from oceanverify.cli.inputs import check_output, open_models, ready_pairs
 from oceanverify.cli.progress import computed
-from oceanverify.cli.questions import Question
-from oceanverify.cli.tables import counts_in_words, print_qc_findings, print_settings, print_table
+from oceanverify.cli.questions import Question, tally_of
+from oceanverify.cli.tables import print_footer, print_table
 from oceanverify.report.tidy import WRITERS
 
 
@@ -30,7 +30,7 @@ def score(
     ] = None,
     more: Annotated[Texts, typer.Argument(hidden=True, metavar="")] = None,
     variable: Annotated[
-        Text, _option("A name, or FORECAST,OBSERVATION.", "--variable", "-v")
+        Texts, _option("A name, or FORECAST,OBSERVATION.", "--variable", "-v")
     ] = None,
     metric: Annotated[
         Texts, _option("Such as rmse,mad or tesd:debias.", "--metric", "--metrics", "-m")
@@ -116,7 +116,7 @@ def score(
     if position is not None:
         reading["position"] = tuple(flags.numbers(position, "--position", "52.7,4.2", (2, 3)))
     rules, names = flags.qc_option(qc), [flags.variable_option(variable)]
-    names += [flags.variable_option(vector)] if vector else []
+    names += [flags.variable_option([vector])] if vector else []
     if observation is None:
         if model or delayed:
             raise ValueError("--model and --delayed need the observations as a second argument.")
@@ -128,9 +128,11 @@ def score(
         models = open_models(forecast, model or [], baseline, analysis)
         sources = [ov.open_dataset(observation, **reading)]
         if delayed:
-            sources.append(ov.open_dataset(delayed, **reading | {"data_mode": "best"}))
+            sources.append(
+                ov.open_dataset(delayed, position=reading.get("position"), sses_bias=sses_bias)
+            )
         sets = [
-            ov.pair(models, seen, variable=name, space=space, time=time)
+            ov.pair(models, seen, variable=name, space=space, time=time, qc=rules)
             for seen in sources
             for name in names
         ]
@@ -138,30 +140,27 @@ def score(
     if valid is not None or outliers is not None:
         limits = valid and flags.numbers(valid, "--valid", "-2,40", (2,))
         sets = [pairs.verify.screen(limits, outliers, qc=rules) for pairs in sets]
-    sample = {
+        rules = None if rules is False else rules
+    sample: dict[str, Any] = {
         "weights": weights
         if weights in ("area", "volume")
         else flags.array_option(weights, *sources),
         "mask": flags.array_option(mask, *sources),
         "qc": rules,
     }
-    cells = {"dim": flags.split(dim) or None, "by": flags.by_option(by, region)}
-    result = question.answer(*sets, **sample, **cells, transform=flags.transform_option(transform))
-    _deliver(*computed([result, sets[0].verify.counts(**sample)]), output)
-
-
-def _deliver(result: xr.Dataset, tally: xr.Dataset, output: Path | None) -> None:
-    scores = result.drop_dims(["realtime_flag", "delayed_flag"], errors="ignore")
+    groups = flags.by_option(by, region, sets[0], sources)
+    options = {**sample, "dim": flags.split(dim) or None, "by": groups}
+    result = question.answer(sets, **options, transform=flags.transform_option(transform))
+    result, tally = computed([result, tally_of(sets[0], by=groups, **sample)])
     if output is None:
-        print_table(scores.drop_vars("advice", errors="ignore"))
+        print_table(_scores_of(result).drop_vars("advice", errors="ignore"))
     else:
         suffix = output.suffix.lower()
-        WRITERS[suffix](result if suffix == ".nc" else scores, output)
+        WRITERS[suffix](result if suffix == ".nc" else _scores_of(result), output)
         typer.echo(f"Saved {output}.")
     typer.echo()
-    if "stage" in result.dims:
-        print_qc_findings(result)
-    elif "advice" in result and result["advice"].size == 1:
-        typer.echo(result["advice"].item())
-    typer.echo(counts_in_words(tally))
-    print_settings(result)
+    print_footer(result, tally)
+
+
+def _scores_of(result: xr.Dataset) -> xr.Dataset:
+    return result.drop_dims(["realtime_flag", "delayed_flag"], errors="ignore")

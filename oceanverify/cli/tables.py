@@ -81,13 +81,25 @@ def counts_in_words(counts: xr.Dataset) -> str:
     left_out = f" Left out: {', '.join(reasons)}." if reasons else ""
     if not used:
         return f"Nothing was scored: none of the {total:,} pairs could be used.{left_out}"
-    return f"Used {used:,} of {total:,} pairs.{left_out}"
+    over = " and ".join(f"{n} {dim}s" for dim, n in counts.sizes.items() if n > 1)
+    return f"Used {used:,} of {total:,} pairs{over and f', over {over}'}.{left_out}"
 
 
-def print_settings(result: xr.Dataset) -> None:
-    """The units, and whatever was applied or converted on the way."""
+def print_footer(result: xr.Dataset, tally: xr.Dataset) -> None:
+    """Findings, counts, units, and whatever was applied or converted on the way."""
+    if "stage" in result.dims:
+        print_qc_findings(result)
+    elif "advice" in result and result["advice"].size == 1:
+        typer.echo(result["advice"].item())
+    elif "metric" in result.dims and result["lower"].isnull().any():
+        typer.echo("Bounds need pairs on at least 10 steps; for point data a step is a day.")
+    typer.echo(counts_in_words(tally))
     units = (variable.attrs.get("units", "1") for variable in result.data_vars.values())
-    said = {"Units": next((unit for unit in units if unit not in ("1", "%")), "none")}
+    said = {
+        "Units": next(
+            (unit for unit in units if unit not in ("1", "%")), result.attrs.get("units", "none")
+        )
+    }
     for name in ("qc", "weights", "mask", "transform", "pairing"):
         said["QC" if name == "qc" else name.capitalize()] = result.attrs.get(name, "none")
     for name, value in said.items():

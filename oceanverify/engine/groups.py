@@ -10,6 +10,8 @@ import pandas as pd
 import xarray as xr
 from xarray.groupers import BinGrouper, Grouper, Resampler, UniqueGrouper
 
+from oceanverify.cf.axes import axis_kind
+from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.engine.regions import Regions
 
 Array = np.ndarray
@@ -102,10 +104,15 @@ def _bins(name: str, labels: xr.Variable, given: Any) -> Grouping:
     attrs |= {key: labels.attrs[key] for key in ["units"] if key in labels.attrs}
     # A float32 label of 0.1 belongs in the bin that starts at 0.1.
     stored = edges.astype(labels.dtype) if labels.dtype.kind == "f" else edges
-    return Grouping(dim, edges[:-1], labels, partial(_bin_numbers, stored), sides, attrs)
+    wraps = axis_kind(name, labels)[0] == "longitude" and np.isfinite(edges[0])
+    return Grouping(dim, edges[:-1], labels, partial(_bin_numbers, stored, wraps), sides, attrs)
 
 
-def _bin_numbers(edges: Array, values: Array) -> Array:
+def _bin_numbers(edges: Array, wraps: bool, values: Array) -> Array:
+    if wraps:
+        values = np.where(
+            (values < edges[0]) | (values >= edges[-1]), wrap_longitude(values, edges[0]), values
+        )
     numbers = np.searchsorted(edges, values, side="right") - 1
     return np.where(numbers < len(edges) - 1, numbers, -1).astype(np.int32)
 
@@ -118,6 +125,8 @@ def _by_grouper(name: str, labels: xr.Variable, grouper: Grouper) -> Grouping:
     coords: dict[Hashable, Any] = {name: values} if values.dims == (name,) else {}
     encoded = grouper.reset().factorize(xr.DataArray(values, coords, name=name))
     codes = encoded.codes.variable.to_base_variable()
+    if codes.ndim > labels.ndim:
+        raise ValueError(f"The groups of {grouper!r} overlap; score each of them on its own.")
     if order is not None:
         codes = xr.Variable(labels.dims, np.append(codes.values, -1)[order].reshape(labels.shape))
     groups = encoded.full_index

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 from numba import uint64
-from numba.np.unsafe.ndarray import to_fixed_tuple
+from numba.np.unsafe import ndarray as unchecked
 
 from oceanverify.cf.units import LARGEST_VALUE
 from oceanverify.compiled import kernel, step, summing_step
@@ -31,6 +31,7 @@ RECENTRE_EVERY = 128  # values
 PITCH = TILE + 24
 _WEIGHTS = (PEAK + 1) * PITCH
 TILE_SPACE = _WEIGHTS + DEPTH * PITCH
+_as_tuple: Any = unchecked.to_fixed_tuple  # values in registers, which no store can change
 _STARTS = 2 * DEPTH
 _LARGEST = np.float32(LARGEST_VALUE)  # so that float32 data are tested at twice the width
 _NO_SUMS = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
@@ -160,7 +161,7 @@ def _add_across(
     tile: Array, size: int, values: Any, staged: Array, keep: Array, weights: Any
 ) -> None:
     """Add four rows to a tile's sums, one column to each cell."""
-    rows = values[0], values[1], values[2], to_fixed_tuple(staged, _STARTS), keep, tile
+    rows = values[0], values[1], values[2], _as_tuple(staged, _STARTS), keep, tile
     for i in range(min(size, TILE)):  # the bound shows that the tile's rows cannot run together
         a, b = _staged(rows, weights, 0, i), _staged(rows, weights, 1, i)
         c, d = _staged(rows, weights, 2, i), _staged(rows, weights, 3, i)

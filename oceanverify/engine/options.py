@@ -12,7 +12,7 @@ from oceanverify.cf.axes import axis_kind
 from oceanverify.cf.measures import cell_area, cell_volume
 from oceanverify.cf.units import is_present
 from oceanverify.chunks import load_coordinate
-from oceanverify.engine.pairs import Pairs
+from oceanverify.engine.pairs import OVERLAPPING, Pairs
 from oceanverify.pairing import align_to
 
 Array = np.ndarray
@@ -50,10 +50,15 @@ OPTIONS_TEXT = inspect.cleandoc(Options.__doc__ or "")
 
 
 def reduced_dims(pairs: Pairs, dim: Any) -> set[Hashable]:
+    apart = "region" if OVERLAPPING in pairs.dataset.attrs else None
     if dim is None or dim is Ellipsis:
         lead = pairs.axes.get("lead") if len(pairs.sizes) > 1 else None
-        return {name for name in pairs.sizes if name not in ("model", "lead", "variable", lead)}
+        return {
+            name for name in pairs.sizes if name not in ("model", "lead", "variable", lead, apart)
+        }
     names = [dim] if isinstance(dim, str) or not isinstance(dim, Iterable) else list(dim)
+    if apart and apart in names:
+        raise ValueError("These regions overlap, so pooling them would count pairs twice.")
     if "variable" in names:
         raise ValueError("Different variables are never pooled; leave 'variable' out of dim.")
     return {found for name in names for found in _dims_named(pairs, name, names)}

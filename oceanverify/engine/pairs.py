@@ -8,9 +8,11 @@ import xarray as xr
 
 from oceanverify.cf.axes import axis_kind, find_axes
 from oceanverify.cf.units import units_of
+from oceanverify.qc import flags_of
 
 FORMAT_ATTRIBUTE = "oceanverify_moments_format"
 FORMAT_VERSION = 1
+OVERLAPPING = "regions_overlap"  # an attribute of moments whose regions must not be pooled
 _FORECASTS = ("forecast", "model", "fcst")
 _OBSERVATIONS = ("observation", "obs", "observed")
 
@@ -94,6 +96,13 @@ class Pairs:
     @cached_property
     def axes(self) -> Mapping[str, str]:
         return find_axes(self.coords)
+
+    @cached_property
+    def flags(self) -> list[str]:
+        """The observations' flags, and any that the forecast has of its own."""
+        own = flags_of(self.observed, self.variables, self.sizes)
+        forecast = flags_of(self.forecast, self.variables, self.sizes, claimed_only=True)
+        return [*own, *(name for name in forecast if name in self.variables and name not in own)]
 
     @property
     def units(self) -> str | None:

@@ -76,8 +76,8 @@ def _shape(name: str, shape: Any) -> Any:
         if numbers.shape[1:] == (2,) and len(numbers) >= 3 and abs(numbers[:, 1]).max() <= 90:
             return _unwrapped(name, numbers)
     raise ValueError(
-        f"Region {name!r} is {shape!r}. Give a box (west, east, south, north), a list of at least"
-        " three (longitude, latitude) corners, or a boolean DataArray."
+        f"Region {name!r} is {shape!r}. Give a box (west, east, south, north) with latitudes rising"
+        " within ±90, a list of (longitude, latitude) corners, or a boolean DataArray."
     )
 
 

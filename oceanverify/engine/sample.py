@@ -123,6 +123,7 @@ class Sample:
         for side in (forecast, observation):
             if side.dtype.kind not in "fiub":
                 raise ValueError(f"Only numbers can be scored, and these are {side.dtype}.")
+            units.refuse_packed(side.attrs)
         scale, offset = units.conversion_between(forecast.attrs, observation.attrs)
         converted = partial(units.convert, scale=scale, offset=offset)
         self.add("forecast", forecast, None if (scale, offset) == (1, 0) else converted)
@@ -132,7 +133,7 @@ class Sample:
         if qc is False:
             return
         variables = self.pairs.variables
-        own = quality.flags_of(self.pairs.observed, variables, self.pairs.sizes)
+        own = self.pairs.flags
         self.rules = quality.resolve_rules(qc, own, variables)
         for name, rule in self.rules.items():
             flags = resolve.on_pairs(self.pairs, name, "qc", None)

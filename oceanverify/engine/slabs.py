@@ -40,13 +40,13 @@ class Reducer(Protocol):
 class Place(NamedTuple):
     """Where a slab's cells lie in an array of shape (groups, *kept), and their order in memory."""
 
-    index: Index
+    cuts: Index
     order: list[int]
 
 
 def _write(outputs: Iterable[Array], place: Place, rows: Sequence[Array]) -> None:
     for output, row in zip(outputs, rows, strict=True):
-        target = output[place.index].transpose(place.order)
+        target = output[place.cuts].transpose(place.order)
         target[...] = row.reshape(target.shape)
 
 
@@ -89,7 +89,7 @@ class Job:
         present, into = self._groups_present(sources), total[1]
 
         def add(place: Place, state: Sequence[Array]) -> None:
-            ranges = (np.arange(cut.start, cut.stop) for cut in place.index[1:])
+            ranges = (np.arange(cut.start, cut.stop) for cut in place.cuts[1:])
             steps = (stride // into.itemsize for stride in into.strides[1:])
             cells = reduce(
                 np.add, (i * step for i, step in zip(np.ix_(present, *ranges), steps, strict=True))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from oceanverify.io.storage.packing import is_pressure
+from oceanverify.cf.axes import is_pressure
 from oceanverify.qc import flags_of, is_flag
 from oceanverify.qc.schemes import flag_role, listed, recognise
 

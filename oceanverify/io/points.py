@@ -6,9 +6,8 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf import depth_in_metres
-from oceanverify.cf.axes import find_axes
+from oceanverify.cf.axes import find_axes, is_pressure
 from oceanverify.io.flags import link_flags
-from oceanverify.io.storage.packing import is_pressure
 from oceanverify.io.storage.source import Source
 from oceanverify.qc import is_flag
 
@@ -34,8 +33,7 @@ def find_point_axes(variables: Variables) -> dict[str, str]:
     axes = {kind: name for kind, name in find_axes(candidates).items() if kind in AXES}
     axes.pop("depth", None)
     filled = {name: found for name, found in candidates.items() if found.notnull().values.any()}
-    pressures = (name for name, found in filled.items() if is_pressure(name, found.attrs))
-    if vertical := find_axes(filled).get("depth") or next(pressures, None):
+    if vertical := find_axes(filled).get("depth"):
         axes["depth"] = vertical
     return axes
 
@@ -91,7 +89,7 @@ def as_points(
     values |= {kind: variables.pop(name).values for kind, name in axes.items() if kind != "depth"}
     labels = {n for n, v in variables.items() if v.dtype.kind in "UM" or "cf_role" in v.attrs}
     if name := axes.get("depth", ""):
-        values["depth"] = _depth(source.path, variables[name], values.get("latitude"))
+        values["depth"] = _depth(source.path, name, variables[name], values.get("latitude"))
         if is_pressure(name, variables[name].attrs):
             labels.add(name)
         else:
@@ -107,11 +105,11 @@ def _is_of_samples(name: str, scalar: xr.Variable) -> bool:
     return is_measured or "cf_role" in scalar.attrs or is_flag(name, scalar.attrs)
 
 
-def _depth(path: str, vertical: xr.Variable, latitude: np.ndarray | None) -> np.ndarray:
+def _depth(path: str, name: str, vertical: xr.Variable, latitude: np.ndarray | None) -> np.ndarray:
     if vertical.attrs.get("standard_name") in ("height", "altitude"):
         vertical = xr.Variable(vertical.dims, vertical.values, vertical.attrs | {"positive": "up"})
     try:
-        return depth_in_metres(vertical, latitude)
+        return depth_in_metres(vertical, latitude, name)
     except ValueError as error:
         remedy = " Use position=(latitude, longitude)." if latitude is None else ""
         raise ValueError(f"Cannot find the depths in {path}. {error}{remedy}") from error

@@ -9,7 +9,7 @@ import xarray as xr
 
 from oceanverify.chunks import load_coordinate
 from oceanverify.pairing.deferred import elementwise
-from oceanverify.pairing.field import Field
+from oceanverify.pairing.field import PLACE, Field
 from oceanverify.pairing.route import route
 from oceanverify.pairing.to_points import to_points
 
@@ -39,15 +39,26 @@ def align_to(
         own.sizes, {n: v for n, v in own.coords.variables.items() if v.ndim}, label=label
     )
     target = Field(sizes, coords, label="observations")
-    if target.is_points and source.has_position and not source.is_points:
+    if (
+        target.is_points
+        and source.dims_of(*PLACE)
+        and not source.is_points
+        and sizes.keys().isdisjoint(source.dims_of(*PLACE))
+    ):
         return _looked_up(own.variable, source, target, outside)
+    return picked(own.variable, source, target, outside)
+
+
+def picked(values: xr.Variable, source: Field, target: Field, outside: Any) -> xr.Variable:
+    """Values on the target's points, which must be among the source's or beyond them."""
+    label, sizes = source.label, target.sizes
     resampling = route(source, target, "linear", None, lambda: xr.Variable((), True))
     if resampling.pick is None:
         raise ValueError(
             f"The {label} is on other points than the pairs. Bring it to their grid first, as with"
             " .interp_like(pairs, method='nearest')."
         )
-    aligned = resampling.pick(own.variable, outside)
+    aligned = resampling.pick(values, outside)
     if strange := [dim for dim in aligned.dims if dim not in sizes]:
         raise ValueError(
             f"The {label} lies along {strange}, but the pairs only along {list(sizes)}."

@@ -59,8 +59,8 @@ def persistence(state: Data, leads: Sequence[Any] | xr.DataArray | None = None) 
     valid = {
         key: (("init", "lead"), t.values[:, None] + steps, t.attrs) for key, t in times.items()
     }
-    timing = [axes.get("lead"), axes.get("init")]
-    dated = [name for name, c in state.coords.items() if c.dims == stamps.dims or name in timing]
+    of_runs = [axes.get("lead"), axes.get("init")]
+    dated = [name for name, c in state.coords.items() if c.dims == stamps.dims or name in of_runs]
     runs = state.drop_vars(dated).rename({stamps.dims[0]: "init"}).expand_dims(lead=ahead)
     return runs.assign_coords({"init": stamps.values, **valid})
 

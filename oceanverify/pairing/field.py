@@ -20,7 +20,10 @@ GAPS = {
     "land": "on or next to the forecast's land",
     "too_deep": "below the forecast's deepest wet level",
 }
+PLACE = ("time", "latitude", "longitude", "depth")
 SURFACE_LAYER = 10.0  # metres
+# Dimensions that a forecast may have beside others of the observations' that it lacks.
+FORECAST_ONLY = ("model", "lead", "variable", "member", "number", "realization", "ensemble")
 
 
 class NoOverlapError(ValueError):

@@ -98,6 +98,8 @@ class _Cells:
         vectors = unit_vectors(*nodes.T)
         centres = sum(vectors[corner] for corner in cells.T) / cells.shape[1]
         self.numbers = np.flatnonzero(np.isfinite(centres[:, 0]))
+        if not len(self.numbers):
+            raise ValueError("The forecast's latitudes and longitudes are all missing or zero.")
         self.nodes, self.cells = nodes, np.ascontiguousarray(cells[self.numbers], np.int32)
         centres = centres[self.numbers]
         radii = (np.linalg.norm(vectors[corner] - centres, axis=1) for corner in self.cells.T)

@@ -97,7 +97,7 @@ def _place(target: Field, what: str) -> list[xr.Variable]:
     metres = xr.Variable((), 0.0)
     if depth is not None:
         north = latitude.values if latitude.dims == depth.dims else np.nanmean(latitude.values)
-        metres = xr.Variable(depth.dims, depth_in_metres(depth, north))
+        metres = xr.Variable(depth.dims, depth_in_metres(depth, north, target.axes["depth"]))
     return [metres, longitude.to_base_variable(), latitude.to_base_variable()]
 
 

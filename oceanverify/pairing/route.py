@@ -9,24 +9,23 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.cf import bounds_of
-from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.chunks import load_coordinate
 from oceanverify.pairing.calendars import to_seconds
 from oceanverify.pairing.deferred import take
-from oceanverify.pairing.field import Field, Resampling
+from oceanverify.pairing.field import PLACE, Field, Resampling
 from oceanverify.pairing.horizontal import is_regular
-from oceanverify.pairing.schedule import valid_times
+from oceanverify.pairing.identity import same_points
+from oceanverify.pairing.schedule import refuse_unread_times, valid_times
 from oceanverify.pairing.times import Times
-from oceanverify.pairing.to_grid import same_nodes, to_grid
+from oceanverify.pairing.to_grid import same_nodes, same_stations, to_grid
 from oceanverify.pairing.to_points import to_points
 from oceanverify.pairing.vertical import Levels
-
-_KINDS = ("time", "latitude", "longitude", "depth")
 
 
 def route(
     source: Field, target: Field, space: str, time: str | None, accepted: Callable[[], xr.Variable]
 ) -> Resampling:
+    refuse_unread_times(source, target)
     if source.is_points:
         if (same := _same_observations(source, target)) is not None:
             return same
@@ -52,7 +51,7 @@ def route(
 def _by_points(source: Field, target: Field) -> bool:
     if target.is_points:
         # Values given for the same observations, with no positions of their own, go by dimension.
-        return any(kind in source.axes for kind in (*_KINDS, "init")) or "month" in source.coords
+        return any(kind in source.axes for kind in (*PLACE, "init")) or "month" in source.coords
     levels, wanted = Levels.of(source), Levels.of(target)
     if levels and wanted and levels.follow_terrain and not wanted.follow_terrain:
         return not levels.is_surface
@@ -60,7 +59,7 @@ def _by_points(source: Field, target: Field) -> bool:
     if not is_map or not target.has_position or len(target.dims_of("latitude", "longitude")) > 1:
         return False
     is_section = is_regular(target) and len(target.dims_of("latitude", "longitude")) == 1
-    return not is_section and not same_nodes(source, target)  # stations
+    return not is_section and not (same_nodes(source, target) or same_stations(source, target))
 
 
 def _wants_pixel_times(source: Field, target: Field, method: str | None) -> bool:
@@ -76,29 +75,17 @@ def _wants_pixel_times(source: Field, target: Field, method: str | None) -> bool
     return method is not None or 1.5 * step < window
 
 
-def _keys(field: Field, kinds: list[str]) -> pd.MultiIndex:
-    """Each observation's time and place, rounded so that float32 and float64 agree."""
-    columns = []
-    for kind in kinds:
-        values = load_coordinate(field.coords[field.axes[kind]]).values
-        if kind == "time":
-            values = np.round(to_seconds(values, "real")) if values.dtype.kind in "MO" else values
-        else:
-            values = values.astype(np.float32)
-            values = (
-                wrap_longitude(values.astype(float)).round(3) if kind == "longitude" else values
-            )
-        columns.append(values)
-    return pd.MultiIndex.from_arrays(columns)
-
-
 def _same_observations(source: Field, target: Field) -> Resampling | None:
     """Values that were made for these very observations, perhaps in another order."""
-    kinds = [kind for kind in _KINDS if kind in source.axes and kind in target.axes]
+    kinds = [kind for kind in PLACE if kind in source.axes and kind in target.axes]
     dims = source.dims_of(*kinds) or tuple(dim for dim in source.sizes if dim in target.sizes)
     pairs = [(source.axis(kind), target.axis(kind)) for kind in kinds]
     fits = all(source.sizes[dim] == target.sizes.get(dim) for dim in dims)
-    if dims and fits and all(own is not None and own.equals(wanted) for own, wanted in pairs):
+    if (
+        dims
+        and (fits or not kinds)
+        and all(own is not None and own.equals(wanted) for own, wanted in pairs)
+    ):
         bare = [
             Field(
                 f.sizes,
@@ -111,11 +98,9 @@ def _same_observations(source: Field, target: Field) -> Resampling | None:
     along = [k for k in kinds if source.dims_of(k) == dims and len(target.dims_of(k)) == 1]
     if len(dims) != 1 or len(target.dims_of(*along)) != 1 or _is_station(source):
         return None
-    own, wanted = _keys(source, along), _keys(target, along)
-    if own.equals(wanted):
-        positions = np.arange(len(own))
-    else:
-        positions = own.get_indexer(wanted) if own.is_unique else np.full(len(wanted), -1)
+    positions = same_points(
+        {k: [np.asarray(side.axis(k)) for side in (source, target)] for k in along}
+    )
     if (positions < 0).all():
         return None
     (dim,), (new,) = dims, target.dims_of(*along)
@@ -138,7 +123,7 @@ def _is_station(field: Field) -> bool:
 
 def _as_station(source: Field) -> tuple[Field, Callable[[xr.Variable], xr.Variable]]:
     """Point data from one fixed place, as a series along time."""
-    dims = source.dims_of(*_KINDS)
+    dims = source.dims_of(*PLACE)
     if len(dims) != 1 or source.dims_of("time") != dims or not _is_station(source):
         raise ValueError(
             f"The {source.label} is point data, at other points than the observations. It must be"
@@ -152,7 +137,7 @@ def _as_station(source: Field) -> tuple[Field, Callable[[xr.Variable], xr.Variab
         renamed.dims = tuple(series if dim == dims[0] else dim for dim in variable.dims)
         return renamed
 
-    fixed = [source.axes[kind] for kind in _KINDS[1:] if kind in source.axes]
+    fixed = [source.axes[kind] for kind in PLACE[1:] if kind in source.axes]
     coords = {
         name: variable.isel({dims[0]: 0}, missing_dims="ignore")
         if name in fixed

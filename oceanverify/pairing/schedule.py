@@ -4,14 +4,20 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from oceanverify.cf import conversion, is_datetime
+from oceanverify.cf.axes import is_named_time
 from oceanverify.pairing.calendars import months_and_seconds
 from oceanverify.pairing.field import Field, no_overlap, span
 from oceanverify.pairing.stencil import Stencil, linear
-from oceanverify.pairing.times import Times, common_calendar, match_times, same_key
+from oceanverify.pairing.times import (
+    Times,
+    common_calendar,
+    match_times,
+    refuse_long_means,
+    same_key,
+)
 
 Array = np.ndarray
 
@@ -31,7 +37,12 @@ def as_durations(lead: xr.Variable) -> xr.Variable:
         return lead.to_base_variable()
     if "units" not in lead.attrs:
         raise ValueError("The leads have no units. Make them timedelta64, or set units='hours'.")
-    seconds = lead.values * conversion(str(lead.attrs["units"]), "s")[0]
+    try:
+        seconds = lead.values * conversion(str(lead.attrs["units"]), "s")[0]
+    except ValueError:
+        raise ValueError(
+            f"Leads in {lead.attrs['units']!r} have no fixed length. Add a coordinate `valid_time`."
+        ) from None
     return xr.Variable(lead.dims, np.round(seconds).astype("m8[s]").astype("m8[ns]"))
 
 
@@ -43,11 +54,28 @@ def valid_times(field: Field) -> xr.Variable | None:
     if init is None or not is_datetime(init):
         return None
     if lead is None:
+        if "lead" in field.sizes:
+            raise ValueError("The dimension 'lead' has no coordinate. Give it timedelta64 values.")
         return init if init.ndim else None
     durations = as_durations(lead)
     if init.dtype.kind == "O":
         durations = durations.copy(data=durations.values.astype("m8[us]").astype(object))
     return init.to_base_variable() + durations
+
+
+def refuse_unread_times(source: Field, target: Field) -> None:
+    """Times that are not dates would be ignored, or compared as bare numbers."""
+    for side, other in ((source, target), (target, source)):
+        for name, values in side.coords.items():
+            if is_datetime(values) or not (is_named_time(name) or name == side.axes.get("time")):
+                continue
+            is_encoded = " since " in str(values.attrs.get("units"))
+            if valid_times(side) is None and (is_encoded or valid_times(other) is not None):
+                kind = "plain numbers" if values.dtype.kind in "fiu" else f"of type {values.dtype}"
+                raise ValueError(
+                    f"The times {name!r} in the {side.label} are {kind}, not dates. Open the file"
+                    " with ov.open_dataset, or make them datetime64 in UTC with no time zone."
+                )
 
 
 def schedule(
@@ -68,9 +96,13 @@ def schedule(
     if not points:
         wanted.refuse_repeats("observations")
     if by_lead:
-        stencils = _runs(steps, valid.sizes["lead"], wanted, method, points)
+        grid = np.arange(valid.size).reshape(-1, valid.sizes["lead"])
+        lead_step = min(steps[run].usual_step for run in grid[:8])
+        refuse_long_means(steps, min(lead_step, steps[grid[:, 0]].usual_step), wanted, method)
+        stencils = _runs(steps, grid, lead_step, wanted, method, points)
     else:
         steps.refuse_repeats(source.label)
+        refuse_long_means(steps, steps.usual_step, wanted, method)
         stencils = [match_times(steps, wanted, method, points)]
     if np.isfinite(wanted.seconds).any() and not any(s.found.any() for s in stencils):
         hint = "For means over a day or a month that have no bounds, pass time='day' or 'month'."
@@ -107,11 +139,9 @@ def _annual_cycle(
 
 
 def _runs(
-    steps: Times, leads: int, wanted: Times, method: str | None, points: bool
+    steps: Times, grid: Array, lead_step: float, wanted: Times, method: str | None, points: bool
 ) -> list[Stencil]:
     """For each lead, a stencil over the flattened (run, lead) steps."""
-    grid = np.arange(len(steps.seconds)).reshape(-1, leads)
-    lead_step = min(steps[run].usual_step for run in grid[:8])
     stencils = []
     for own in grid.T:
         series = steps[own]
@@ -155,12 +185,15 @@ def with_lead_dimension(forecast: xr.DataArray) -> xr.DataArray:
     if dim in (field.axes.get("time"), field.axes.get("init")) or dim == "obs":
         return forecast  # one run as a plain series
     if (
-        name == "prediction_timedelta"
+        name in ("prediction_timedelta", "step")
         and field.axes.get("time") == "time"
         and "init" not in field.axes
     ):
-        forecast = forecast.rename(time="init")  # that layout's `time` is the start of the run
-    values = as_durations(lead) if "units" in lead.attrs else lead
+        forecast = forecast.rename(time="init")  # in those layouts `time` is the start of the run
+    is_fixed = "units" in lead.attrs and not str(lead.attrs["units"]).lower().startswith(
+        ("month", "year")
+    )
+    values = as_durations(lead) if is_fixed else lead
     renamed = forecast.drop_vars({name, dim}, errors="ignore")
     renamed = renamed if dim == "lead" else renamed.rename({dim: "lead"})
-    return renamed.assign_coords(lead=pd.Index(values.values))
+    return renamed.assign_coords(lead=("lead", values.values, {} if is_fixed else lead.attrs))

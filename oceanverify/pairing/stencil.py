@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from oceanverify.cf.measures import unwrap_longitudes
 from oceanverify.cf.sphere import wrap_longitude
 
 Array = np.ndarray
-_FLOAT32_ROUNDING = 2.4e-7
+FLOAT32_ROUNDING = 2.4e-7
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,14 @@ class Stencil:
         return self if keep.all() else Stencil(self.index, self.weight * keep)
 
 
-def linear(ticks: Array, targets: Array, slack: float = 0.0, widest: float = np.inf) -> Stencil:
+def linear(ticks: Array, targets: Array, slack: float = 0.0, widest: Any = np.inf) -> Stencil:
     """Linear weights along an axis in any order, never across a step over `widest`."""
     places = np.flatnonzero(np.isfinite(ticks))
     rising, first = np.unique(ticks[places].astype(np.float64), return_index=True)
     return _between(rising, places[first], targets, slack, widest)
 
 
-def _between(rising: Array, places: Array, targets: Array, slack: float, widest: float) -> Stencil:
+def _between(rising: Array, places: Array, targets: Array, slack: float, widest: Any) -> Stencil:
     from oceanverify.pairing import kernels  # loads Numba
 
     stencil = Stencil(np.zeros((2, len(targets)), np.int32), np.zeros((2, len(targets))))
@@ -72,14 +73,19 @@ def rounding(ticks: Array, kind: str = "") -> float:
     finite = np.unique(ticks[np.isfinite(ticks)]).astype(np.float64)
     size = 360.0 if kind == "longitude" else np.abs(finite).max(initial=0)
     gaps = np.diff(finite)
-    return float(min(_FLOAT32_ROUNDING * size, np.median(gaps) / 4 if len(gaps) else np.inf))
+    return float(min(FLOAT32_ROUNDING * size, np.median(gaps) / 4 if len(gaps) else np.inf))
 
 
 def along_axis(ticks: Array, targets: Array, kind: str) -> Stencil:
     """Linear weights along a spatial axis. Longitude wraps."""
     ticks, slack = ticks.astype(np.float64), rounding(ticks, kind)
     if kind != "longitude":
-        return linear(ticks, targets, slack)
+        return linear(
+            ticks,
+            targets,
+            slack,
+            _holes_beyond(np.unique(ticks[np.isfinite(ticks)])) if kind == "latitude" else np.inf,
+        )
     rising, places = np.unique(unwrap_longitudes(ticks), return_index=True)
     if len(rising) > 2 and rising[0] + 360 - rising[-1] <= 1.01 * np.diff(rising).max():
         rising, places = np.append(rising, rising[0] + 360), np.append(places, places[0])
@@ -92,7 +98,13 @@ def along_axis(ticks: Array, targets: Array, kind: str) -> Stencil:
         and np.fmax.reduce(targets, initial=west) < west + 360
     ):
         targets = wrap_longitude(targets, west)
-    return _between(rising, places, targets, slack, np.inf)
+    return _between(rising, places, targets, slack, _holes_beyond(rising))
+
+
+def _holes_beyond(rising: Array) -> Array:
+    """For each step, the width past which it is a hole between two regions and not a cell."""
+    steps = np.pad(np.diff(rising), 1, constant_values=np.nan)
+    return np.asarray(np.nan_to_num(5 * np.fmax(steps[:-2], steps[2:]), nan=np.inf))
 
 
 def same_positions(ticks: Array, targets: Array, kind: str = "") -> Array | None:

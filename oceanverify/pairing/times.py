@@ -72,6 +72,21 @@ class Times:
         """Times stored as fractions of a day are a little off."""
         return min(60.0, self.usual_step / 100)
 
+    @property
+    def length(self) -> float | None:
+        """The longest interval, if there are bounds."""
+        if self.start is None or self.end is None:
+            return None
+        return float(np.nanmax(self.end - self.start))
+
+    @property
+    def is_by_month(self) -> bool:
+        """Whether the times are whole months or years apart, as means over those are."""
+        if not len(self.steps) or self.steps.min() < 28 * DAY:
+            return False
+        days = months_and_seconds(self.dates[np.isfinite(self.seconds)])[1] / DAY
+        return bool(np.ptp(days) <= 3)
+
     def refuse_repeats(self, label: str) -> None:
         known = self.dates[np.isfinite(self.seconds)]
         if len(self.steps) + 1 < len(known):
@@ -95,8 +110,6 @@ def common_calendar(forecast: Array, observed: Array, method: str | None) -> str
 
 def match_times(forecast: Times, observed: Times, method: str | None, points: bool) -> Stencil:
     """The forecast steps for each observation."""
-    if not points:
-        _refuse_long_means(forecast, observed, method)
     if method in ("day", "month"):
         return _same_period(forecast, observed, method)
     if method == "nearest":
@@ -111,8 +124,8 @@ def match_times(forecast: Times, observed: Times, method: str | None, points: bo
 
 def _nearest(forecast: Times, seconds: Array) -> Stencil:
     reach = min(forecast.usual_step, LONGEST_STEP) / 2 if len(forecast.steps) else DAY / 2
-    if forecast.start is not None and forecast.end is not None:
-        reach = np.nanmax(forecast.end - forecast.start) / 2
+    if forecast.length is not None:
+        reach = forecast.length / 2
     return linear(forecast.centres, seconds, reach, widest=3 * reach).nearest()
 
 
@@ -160,6 +173,15 @@ def _same_stamps(forecast: Times, observed: Times) -> Stencil:
         return (
             exact if exact.found.any() else Stencil.picking(steps).only(observed.seconds > -np.inf)
         )
+    if (
+        forecast.is_by_month
+        and forecast.is_mean is not False
+        and 1.5 * observed.usual_step < forecast.usual_step
+    ):
+        raise ValueError(
+            "The forecast looks like monthly means, with no bounds, and the observations are finer."
+            " Average them first, or pass time='month' to score each against its month."
+        )
     close = linear(forecast.seconds, observed.seconds, min(forecast.usual_step, DAY) * 0.99)
     missed = close.found & ~exact.found
     # A finer record has times in between; one of the same spacing is stamped differently.
@@ -180,22 +202,25 @@ def _offset(seconds: float) -> str:
     )
 
 
-def _refuse_long_means(forecast: Times, observed: Times, method: str | None) -> None:
-    step = forecast.usual_step
-    if forecast.start is not None and forecast.end is not None:
-        step = np.nanmax(forecast.end - forecast.start)
-    if observed.start is not None and observed.end is not None:
-        length, remedy = np.nanmax(observed.end - observed.start), ""
-    elif method in ("linear", "nearest") or observed.is_mean is False or not len(observed.steps):
-        return
-    else:
-        monthly = ((observed.steps >= 28 * DAY) & (observed.steps <= 31 * DAY)).all()
-        if not (monthly or (observed.is_mean and forecast.is_mean is not True)):
+def refuse_long_means(forecast: Times, step: float, observed: Times, method: str | None) -> None:
+    """One step of the forecast must not be scored against a mean over several."""
+    length, step, remedy = observed.length, forecast.length or step, ""
+    if length is None:
+        if method in ("linear", "nearest") or observed.is_mean is False:
             return
-        length, remedy = observed.steps.min(), " If they are snapshots, pass time='nearest'."
+        is_even = len(observed.steps) > 1 and np.ptp(observed.steps) < observed.slack
+        if not (observed.is_by_month or (observed.is_mean and is_even and method != "day")):
+            return
+        length, remedy = observed.steps.min(), " If they are not, pass time='nearest'."
+    elif step == np.inf and length > 1.5 * DAY and method is None:
+        raise ValueError(
+            f"Each observation is a mean over {in_words(length)}, and nothing shows that the"
+            " forecast's one step is too. Average the forecast first; if it is that mean already,"
+            " pass time='month' or time='nearest'."
+        )
     if length > 1.5 * step:
         raise ValueError(
-            f"Each observation is a mean over {in_words(length)}, but the forecast's steps are"
+            f"The observations are means over {in_words(length)}, but the forecast's steps are"
             f" {in_words(step)}. Average the forecast first, as with .resample(time=...).mean()."
             + remedy
         )

@@ -7,22 +7,26 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf import is_datetime
 from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.cf.units import is_present
 from oceanverify.pairing.deferred import elementwise, stack, take
-from oceanverify.pairing.field import SURFACE_LAYER, Field, Resampling, no_overlap, span
+from oceanverify.pairing.field import (
+    FORECAST_ONLY,
+    SURFACE_LAYER,
+    Field,
+    Resampling,
+    no_overlap,
+    span,
+)
 from oceanverify.pairing.horizontal import is_regular, outside_domain
 from oceanverify.pairing.regrid import regridding
 from oceanverify.pairing.schedule import schedule, valid_times
 from oceanverify.pairing.stencil import Stencil, along_axis, same_labels, same_positions
-from oceanverify.pairing.vertical import Levels
+from oceanverify.pairing.vertical import Levels, refuse_unread_levels
 
 Array = np.ndarray
 Dims = tuple[Hashable, ...]
 Step = Callable[[xr.Variable, Any], xr.Variable]  # the variable, and the value for no match
-# Dimensions that a forecast may have beside others of the observations' that it lacks.
-FORECAST_ONLY = ("model", "lead", "variable", "member", "number", "realization", "ensemble")
 
 
 def to_grid(source: Field, target: Field, space: str, time: str | None) -> Resampling:
@@ -48,6 +52,17 @@ def same_nodes(source: Field, target: Field) -> bool:
         if not ((np.abs(apart) < 4e-5) | (np.isnan(own.values) & np.isnan(wanted.values))).all():
             return False
     return True
+
+
+def same_stations(source: Field, target: Field) -> bool:
+    """Whether both sides are on stations that have labels, by which they can be matched."""
+    dims = source.dims_of("latitude", "longitude")
+    is_labelled = len(dims) == 1 and all(dims[0] in side.coords for side in (source, target))
+    return (
+        is_labelled
+        and dims[0] not in source.axes.values()
+        and source.coords[dims[0]].dtype.kind in "OSUT"
+    )
 
 
 class _Plan:
@@ -102,12 +117,6 @@ class _Plan:
             raise ValueError(
                 f"The observations' time lies along {observed.dims}; keep one of them."
             )
-        own = source.axis("time")
-        if own is not None and not is_datetime(own) and valid_times(source) is None:
-            raise ValueError(
-                f"The {source.label}'s time is plain numbers ({span(own.values)}) and the"
-                " observations' is dates. Decode it, or open the file with ov.open_dataset."
-            )
         timed = schedule(source, self.target, observed, method, points=False)
         if timed is None:
             self.filled.update(observed.dims)
@@ -149,11 +158,15 @@ class _Plan:
             wanted = None
         if wanted is None:
             if levels and own:
+                if len(levels.depths) > 1:
+                    refuse_unread_levels(self.target)
                 levels.require_surface(self.source.label)
                 self._select({own[0]: levels.top})
                 self.notes += ["the top level stands for the surface"] * (len(levels.depths) > 1)
             return
         dims: Dims = (wanted.dim,) if wanted.dim else ()
+        if levels is None and wanted.dim in self.source.sizes:
+            return  # the same dimension, without a coordinate
         self.filled.update(dims)
         if levels is None and (len(wanted.depths) == 1 or self.source.label != "forecast"):
             return
@@ -171,7 +184,8 @@ class _Plan:
             levels.follow_terrain and same is None
         ):
             raise ValueError(
-                "Observations on terrain-following levels pair only with the same levels."
+                "Observations on terrain-following levels pair only with the same levels. Select"
+                " their top level, or swap the two sides."
             )
         stencil = levels.stencil(wanted.depths)
         if same is not None and ((same >= 0) == stencil.found).all():
@@ -191,7 +205,7 @@ class _Plan:
         kinds: list[str] = [
             k for k in ("latitude", "longitude") if k in source.axes and k in target.axes
         ]
-        if not kinds:
+        if not kinds or same_stations(source, target):
             return
         if is_regular(source) and is_regular(target):
             if self._match_axes(kinds, method):
@@ -245,16 +259,17 @@ class _Plan:
         """Other dimensions match by name, and then by label if both sides have labels."""
         source, target = self.source, self.target
         for dim in source.sizes:
-            if dim in self.used or dim not in target.sizes:
+            is_selected = dim in target.coords and dim in source.coords and dim not in FORECAST_ONLY
+            if dim in self.used or not (dim in target.sizes or is_selected):
                 continue
             self.filled.add(dim)
             if dim in source.coords and dim in target.coords:
-                own, wanted = source.coords[dim].values, target.coords[dim].values
+                own, wanted = source.coords[dim].values, target.coords[dim].values.ravel()
                 same = same_labels(own, wanted, str(dim))
                 if len(same) and (same < 0).all():
                     raise no_overlap(repr(dim), source, span(own), span(wanted))
                 reason = "outside_period" if dim == target.axes.get("time") else "outside_domain"
-                self._along((dim,), (dim,), Stencil.picking(same), reason)
+                self._along((dim,), target.coords[dim].dims, Stencil.picking(same), reason)
             elif source.sizes[dim] != target.sizes[dim]:
                 raise ValueError(
                     f"{dim!r} has {source.sizes[dim]} values in the {source.label} and"
@@ -267,14 +282,17 @@ class _Plan:
         ]
         self._select({dim: 0 for dim in spare if source.sizes[dim] == 1})
         spare = [dim for dim in spare if source.sizes[dim] > 1]
+        refuse_unread_levels(
+            Field({dim: source.sizes[dim] for dim in spare}, {}, label=source.label)
+        )
         unfilled = [
             dim for dim, size in target.sizes.items() if dim not in self.filled and size > 1
         ]
         if spare and (unfilled or set(spare) & set(source.dims_of("latitude", "longitude"))):
             raise ValueError(
-                f"The {source.label}'s dimensions {spare} match nothing in the observations, which"
-                f" have {list(target.sizes)}. Give both sides latitude and longitude (for a"
-                " station, open it with position=(latitude, longitude)), or the same dimensions."
+                f"The dimensions {spare} of the {source.label} match nothing in the observations,"
+                f" which have {list(target.sizes)}. Give both sides latitude and longitude"
+                " (a station takes position=(latitude, longitude)), or the same dimensions."
             )
 
     def _apply(self, variable: xr.Variable, outside: Any) -> xr.Variable:

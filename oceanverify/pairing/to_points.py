@@ -13,11 +13,12 @@ from oceanverify import chunks
 from oceanverify.cf import depth_in_metres, is_datetime
 from oceanverify.cf.terrain import level_formula
 from oceanverify.pairing.deferred import stack
-from oceanverify.pairing.field import Field, Resampling
+from oceanverify.pairing.field import FORECAST_ONLY, Field, Resampling
 from oceanverify.pairing.gather import Columns, gather
 from oceanverify.pairing.horizontal import Factor, locate, outside_domain
 from oceanverify.pairing.schedule import Schedule, schedule, valid_times
-from oceanverify.pairing.vertical import Levels, shallowest_of_profiles
+from oceanverify.pairing.stencil import along_axis
+from oceanverify.pairing.vertical import Levels, refuse_unread_levels, shallowest_of_profiles
 
 Array = np.ndarray
 
@@ -27,7 +28,9 @@ def to_points(
 ) -> Resampling:
     """`accepted` tells which observations pass QC, should a profile's top level be needed."""
     if space == "mean":
-        raise ValueError("space='mean' needs observations on a grid; use 'linear' or 'nearest'.")
+        raise ValueError(
+            "space='mean' needs a regular grid and fixed levels; use 'linear' or 'nearest'."
+        )
     return _Points(source, target, space, time, accepted).resampling()
 
 
@@ -101,7 +104,9 @@ class _Points:
         spread = math.prod(
             self.source.sizes[dim] for dim in self.source.dims_of("latitude", "longitude")
         )
-        if longitude is None or latitude is None or not self.source.has_position:
+        if not self.source.has_position:
+            return self._on_one_axis(method), self.unknown
+        if longitude is None or latitude is None:
             if spread > 1:
                 raise ValueError(
                     "The observations have no position. Give a station one with"
@@ -113,16 +118,41 @@ class _Points:
             np.isfinite(east) & (np.abs(north) <= 90)
         )
 
+    def _on_one_axis(self, method: str) -> list[Factor]:
+        """A source without a position is the same everywhere, or varies along one axis."""
+        source = self.source
+        placed = {*FORECAST_ONLY, "month", "dayofyear", *source.dims_of(*source.axes)}
+        if spare := [dim for dim, size in source.sizes.items() if size > 1 and dim not in placed]:
+            raise ValueError(
+                f"The dimensions {spare} of the {source.label} match nothing in the observations."
+                " Give it latitude, longitude and depth coordinates."
+            )
+        for kind in ("latitude", "longitude"):
+            own, wanted = source.axis(kind), self.target.axis(kind)
+            if own is not None and own.size > 1:
+                if wanted is None:
+                    raise ValueError(
+                        f"The {source.label} varies with {kind}; the observations have none."
+                    )
+                stencil = along_axis(own.values, self._flat(wanted), kind)
+                return [(own.dims, stencil.nearest() if method == "nearest" else stencil)]
+        return []
+
     def _in_depth(self, accepted: Callable[[], xr.Variable]) -> None:
         levels, observed = self.levels, self.target.axis("depth")
+        if levels is None:
+            refuse_unread_levels(Field(self.source.sizes, {}, label=self.source.label))
         if observed is None:
             if levels is not None:
+                refuse_unread_levels(self.target)
                 levels.require_surface(self.source.label)
                 self.notes.append("the top level stands for observations without a depth")
             return
         latitude = self.target.axis("latitude")
         depth = xr.Variable("point", self._flat(observed), observed.attrs)
-        wanted = depth_in_metres(depth, None if latitude is None else self._flat(latitude))
+        wanted = depth_in_metres(
+            depth, None if latitude is None else self._flat(latitude), self.target.axes["depth"]
+        )
         self.unknown = self.unknown | np.isnan(wanted)
         if levels is None or levels.is_surface:
             keys = (self.target.axis(kind) for kind in ("time", "latitude", "longitude"))
@@ -137,6 +167,7 @@ class _Points:
             )
         else:
             stencil = levels.stencil(wanted)
+            stencil = stencil if self.source.label == "forecast" else stencil.nearest()
             self.vertical = [(() if levels.dim is None else (levels.dim,), stencil)]
             self.too_shallow = ~stencil.found & (wanted < levels.depths[levels.top])
             self.too_deep = ~stencil.found & ~self.too_shallow

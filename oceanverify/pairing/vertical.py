@@ -1,5 +1,6 @@
 """The forecast's levels, and what stands for the surface."""
 
+import re
 from collections.abc import Hashable
 from dataclasses import dataclass
 
@@ -7,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf import depth_in_metres
+from oceanverify.cf.axes import LEVEL_NAMES
 from oceanverify.cf.terrain import term_names
 from oceanverify.pairing.field import SURFACE_LAYER, Field
 from oceanverify.pairing.stencil import Stencil, linear, rounding
@@ -43,7 +45,7 @@ class Levels:
         return cls(
             name,
             depth.dims[0] if depth.dims else None,
-            depth_in_metres(depth, middle).ravel(),
+            depth_in_metres(depth, middle, name).ravel(),
             False,
         )
 
@@ -76,6 +78,17 @@ class Levels:
         if self.reaches_surface or (len(ranked) > 1 and 2 * ranked[0] < ranked[1]):
             wanted = np.maximum(wanted, ranked[0])
         return linear(self.depths, wanted, rounding(self.depths))
+
+
+def refuse_unread_levels(field: Field) -> None:
+    """Before a side is taken to be at the surface: it may have levels that were not understood."""
+    sizes = {**field.sizes, **{name: v.size for name, v in field.coords.items() if v.ndim}}
+    for name, size in sizes.items():
+        if size > 1 and re.fullmatch(LEVEL_NAMES, str(name).lower()):
+            raise ValueError(
+                f"The depths of {name!r} in the {field.label} are unknown. Give it a coordinate"
+                " with units='m' and positive='down' or 'up', or select one level."
+            )
 
 
 def between_levels(values: Array, depths: Array, wanted: Array) -> Array:

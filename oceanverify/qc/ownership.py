@@ -8,28 +8,37 @@ from typing import Any
 import xarray as xr
 
 from oceanverify.cf import is_land_mask
+from oceanverify.cf.quantities import quantity_of
+from oceanverify.cf.units import is_temperature, units_of
 from oceanverify.qc.schemes import flag_role, listed, recognise
 
 _SUFFIX = (
     r"_(seadatanet_qc|level_qc|qc(_agg|_flags?|_tests)?|quality(_control|_flags?|_level)?|flag_w"
-    r"|wod(profile)?flag|origflag|flags?)"
+    r"|wod(profile)?flag|origflag|flags?|qcflags?|qf)"
 )
-_FOR_ALL = r"qc(_flags?)?|quality(_level|_flags?)?|flags?|(l2p|iquam)_flags|observation_qc"
+_PREFIX = r"(qc|qf|flags?|qual(ity)?)_"
+_FOR_ALL = r"qc(_flags?)?|qf|quality(_level|_flags?)?|flags?|(l2p|iquam)_flags|observation_qc"
 # Grades of whole profiles and processing records are named like flags, but judge no value.
 _NOT_FLAGS = r"profile_\w+_qc|history_.*|.*_qc_?indicator"
+_VERDICTS = r"\b(good|bad|pass|fail|suspect)"
 _DECLARES = "ancillary_variables"
 
 
 @functools.lru_cache(maxsize=1024)
 def _named_like_flag(name: str) -> bool:
-    return bool(re.fullmatch(f"{_FOR_ALL}|.+{_SUFFIX}|qartod_.+", name.lower()))
+    return bool(re.fullmatch(f"{_FOR_ALL}|.+{_SUFFIX}|{_PREFIX}.+|.+qc|qartod_.+", name.lower()))
 
 
 def is_flag(name: Hashable, attrs: Mapping[Any, Any]) -> bool:
     """Whether a variable holds quality flags, judged by its name and attributes."""
     if "flag_of" in attrs:
         return True
-    if not (_named_like_flag(str(name)) or str(attrs.get("standard_name", "")).endswith("_flag")):
+    judges = "flag_meanings" in attrs and re.search(_VERDICTS, str(attrs["flag_meanings"]).lower())
+    if not (
+        _named_like_flag(str(name))
+        or str(attrs.get("standard_name", "")).endswith("_flag")
+        or judges
+    ):
         return False
     if re.fullmatch(_NOT_FLAGS, str(name).lower()):
         return (scheme := recognise(name, attrs)) is not None and scheme.name == "en4"
@@ -56,9 +65,15 @@ def _declared(variable: xr.Variable, variables: Mapping[Any, xr.Variable]) -> li
 
 
 def flags_of(
-    name: Hashable, variables: Mapping[Any, xr.Variable], dims: Iterable[Hashable] = ()
+    name: Hashable,
+    variables: Mapping[Any, xr.Variable],
+    dims: Iterable[Hashable] = (),
+    claimed_only: bool = False,
 ) -> list[str]:
-    """The flags that apply to a variable, including any that it lists but that are absent."""
+    """The flags that apply to a variable, including any that it lists but that are absent.
+
+    With `claimed_only`, just those that it lists or that are named after it.
+    """
     variable = variables[name]
     own = _declared(variable, variables) if _DECLARES in variable.attrs else []
     spare = [
@@ -75,21 +90,53 @@ def flags_of(
     undeclared = not own
     own += [flag for flag in spare if str(name).lower() in owners[flag]]
     flagless = not own
-    for flag in spare:
+    for flag in () if claimed_only else spare:
         attrs = variables[flag].attrs
         if re.fullmatch(_FOR_ALL, flag.lower()):
             applies = undeclared or not owners[flag]
         elif flag_role(flag, attrs) != "value":
-            applies = undeclared and "flag_of" not in attrs
+            applies = (
+                undeclared
+                and "flag_of" not in attrs
+                and _is_of_the_same_mode(flag, name, variables)
+            )
         else:
-            applies = flagless and not owners[flag]
+            applies = (
+                flagless and not owners[flag] and not _is_of_another_quantity(flag, name, variable)
+            )
         if applies and flag not in own:
             own.append(flag)
     return own
 
 
+def _is_of_the_same_mode(flag: str, name: Hashable, variables: Mapping[Any, xr.Variable]) -> bool:
+    """Raw values go with the raw pressure's flag, and adjusted ones with the adjusted."""
+    if "_adjusted" not in str(name).lower():
+        return "_adjusted" not in flag.lower()
+    return f"{_stem(flag)}_adjusted_qc" not in {str(other).lower() for other in variables}
+
+
+def _is_of_another_quantity(flag: str, name: Hashable, variable: xr.Variable) -> bool:
+    judged = quantity_of(_stem(flag).removesuffix("_adjusted"), {})
+    own = (
+        "temperature"
+        if is_temperature(units_of(variable.attrs))
+        else quantity_of(name, variable.attrs)
+    )
+    return None not in (judged, own) and judged != own
+
+
+def _stem(flag: str) -> str:
+    """The name of the variable that a flag is named after."""
+    return (
+        re.sub(f"({_SUFFIX}|qc)$", "", flag.lower())
+        if re.search(f"({_SUFFIX}|qc)$", flag.lower())
+        else re.sub(f"^{_PREFIX}", "", flag.lower())
+    )
+
+
 def _owners(flag: str, variables: Mapping[Any, xr.Variable]) -> set[str]:
-    stem = re.sub(f"{_SUFFIX}$", "", flag.lower())
+    stem = _stem(flag)
     owners = set(str(variables[flag].attrs.get("flag_of", "")).lower().split())
     for name, variable in variables.items():
         claimed = map(str, listed(variable.attrs.get(_DECLARES, "")))

@@ -142,7 +142,7 @@ def _rule(name: str, request: Any, variables: Mapping[Any, xr.Variable]) -> Rule
     if isinstance(request, str) and request.lower() in SCHEMES:
         scheme, request = SCHEMES[request.lower()], None
     if request is not None and request is not True:
-        rule = _requested(name, request, flag.attrs)
+        rule = _requested(name, request, flag.attrs, is_text=flag.dtype.kind in "OSUT")
     elif scheme is None:
         raise ValueError(_unknown_scheme(name, flag))
     elif (accepted := scheme.accepted_for(flag_role(name, flag.attrs))) is None:
@@ -165,7 +165,7 @@ def _in_scheme(rule: Rule, scheme: Scheme | None) -> Rule:
     return replace(rule, accepted=accepted, rejected=stored(rule.rejected), erased=scheme.erased)
 
 
-def _requested(name: str, request: Any, attrs: Mapping[Any, Any]) -> Rule:
+def _requested(name: str, request: Any, attrs: Mapping[Any, Any], is_text: bool) -> Rule:
     request = request if isinstance(request, Mapping) else {"accept": request}
     if unknown := [key for key in request if key not in _KEYS]:
         raise ValueError(f"The rule for {name!r} has the key {unknown[0]!r}; use one of {_KEYS}.")
@@ -182,7 +182,8 @@ def _requested(name: str, request: Any, attrs: Mapping[Any, Any]) -> Rule:
         return [
             condition
             for item, given in zip(items[key], plain, strict=True)
-            for condition in _look_up(name, item, meanings) or [given]
+            for condition in (_look_up(name, item, meanings) if meanings or not is_text else [])
+            or [given]
         ]
 
     def values(key: str) -> tuple[Code, ...]:

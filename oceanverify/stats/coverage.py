@@ -12,10 +12,12 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf import bounds_of, is_datetime
+from oceanverify.cf.axes import axis_kind
 from oceanverify.chunks import load_coordinate
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.sample import Sample
 from oceanverify.pairing.calendars import DAY, months_and_seconds
+from oceanverify.pairing.stencil import FLOAT32_ROUNDING
 
 Array = np.ndarray
 _MONTH = 32 * DAY  # every calendar's dates fit, in order
@@ -79,8 +81,12 @@ def record(sample: Sample) -> dict[str, Any]:
         and sample.reduced.isdisjoint(pairs.coords[name].dims)
     )
     ranges = _ranges(pairs.dataset) if pairs.are_moments else {}
+    # The numbers of points say nothing of where they are.
+    numbering = () if name is None or name in pairs.sizes else pairs.coords[name].dims
     for dim, coordinate in pairs.coords.items():
-        is_place = dim in sample.reduced or (not coordinate.ndim and dim in pairs.axes.values())
+        is_place = (dim in sample.reduced and dim not in numbering) or (
+            not coordinate.ndim and dim in pairs.axes.values()
+        )
         if is_place and coordinate.dtype.kind in "fiu" and coordinate.size:
             ranges[str(dim)] = [float(coordinate.min()), float(coordinate.max())]
     return _attributes(None if is_kept else _spans(pairs), ranges)
@@ -126,10 +132,25 @@ def _same(first: xr.Dataset, second: xr.Dataset) -> bool:
     return first is second or (not first.chunks and not second.chunks and first.equals(second))
 
 
+def _apart(name: str, first: list[float], second: list[float]) -> bool:
+    turns = (-360, 0, 360) if axis_kind(name, xr.Variable((), 0.0))[0] == "longitude" else (0,)
+    slack = FLOAT32_ROUNDING * max(map(abs, first + second))
+    return all(
+        first[0] + turn > second[1] + slack or second[0] > first[1] + turn + slack for turn in turns
+    )
+
+
 def _meet(first: xr.Dataset, second: xr.Dataset) -> bool:
     """Whether two parts overlap along every axis other than time."""
     ours, theirs = _ranges(first), _ranges(second)
-    apart = any(ours[d][0] > theirs[d][1] or theirs[d][0] > ours[d][1] for d in ours if d in theirs)
+    apart = any(_apart(name, ours[name], theirs[name]) for name in ours if name in theirs)
+    selected = (
+        n for n, c in first.coords.items() if n in second.coords and not c.ndim and n not in ours
+    )
+    apart |= any(
+        not is_datetime(first[n]) and not first[n].variable.equals(second[n].variable)
+        for n in selected
+    )
     indexes = (
         dim for dim in first.indexes if dim in second.indexes and not is_datetime(first[dim])
     )

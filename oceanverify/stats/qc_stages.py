@@ -1,11 +1,10 @@
 """From real-time to delayed-mode QC, one change at a time."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from xarray.groupers import UniqueGrouper
 
@@ -16,9 +15,11 @@ from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.passes import require_pairs
 from oceanverify.engine.sample import Sample
-from oceanverify.pairing import align_to
+from oceanverify.pairing.align import picked
 from oceanverify.pairing.deferred import elementwise, settled, take
-from oceanverify.qc import Rule, flags_of
+from oceanverify.pairing.field import FORECAST_ONLY, PLACE, Field
+from oceanverify.pairing.identity import same_points
+from oceanverify.qc import Rule
 from oceanverify.qc.schemes import flag_role, listed
 from oceanverify.stats.qc_findings import STAGES, can_explain, explain_qc
 from oceanverify.stats.scores import summary
@@ -59,7 +60,7 @@ class _Vintage:
         dtype = np.result_type(original.dtype, np.float32)
         forecast = elementwise(kept, original, self.accepted, *conditions, dtype=dtype)
         forecast.attrs = original.attrs
-        flags = {*flags_of(pairs.observed, pairs.variables, pairs.sizes), *self.sample.rules}
+        flags = {*pairs.flags, *self.sample.rules}
         stage = (
             pairs.dataset.drop_vars(flags, errors="ignore")
             .assign({pairs.forecast: forecast})
@@ -69,41 +70,47 @@ class _Vintage:
         return stage
 
 
-def _identities(pairs: Pairs, names: list[Any]) -> pd.MultiIndex:
-    table = pd.DataFrame(
-        {
-            name: np.broadcast_to(load_coordinate(pairs.coords[name]).values, pairs.sizes["obs"])
-            for name in names
-        }
-    )
-    repeat = table.groupby(names, dropna=False, sort=False).cumcount()
-    return pd.MultiIndex.from_frame(table.assign(repeat=repeat))
-
-
 def _carrier(source: Pairs, target: Pairs) -> Carry:
-    if "obs" not in source.sizes or "obs" not in target.sizes:
+    fields = [Field(side.sizes, side.coords, label="other set") for side in (source, target)]
+    dims = [[dim for dim in side.sizes if dim not in FORECAST_ONLY] for side in fields]
+    if not all(side.is_points and len(own) == 1 for side, own in zip(fields, dims, strict=True)):
 
         def by_coordinates(values: xr.Variable, outside: Any) -> xr.Variable:
             own = {n: v for n, v in source.coords.items() if set(v.dims) <= set(values.dims)}
-            return align_to(
-                xr.DataArray(values, own), target.coords, target.sizes, outside, "other set"
-            )
+            return picked(values, Field(values.sizes, own, label="other set"), fields[1], outside)
 
         return by_coordinates
-    names: list[Any] = list(_ARGO_IDENTITY)
+    (dim,), (new,) = dims
+    if dim != new:
+        raise ValueError(f"The two sets lie along {dim!r} and {new!r}; rename one.")
+    columns = (
+        _identifying(source, target, _ARGO_IDENTITY)
+        or {
+            **{
+                kind: [np.asarray(side.axis(kind)) for side in fields]
+                for kind in PLACE
+                if all(kind in side.axes for side in fields)
+            },
+            **_identifying(source, target, ["platform"]),
+        }
+        or _identifying(source, target, [dim])
+    )
+    if not columns and source.sizes[dim] != target.sizes[dim]:
+        raise ValueError("The two sets have no time or position to match their observations by.")
+    positions = same_points(columns) if columns else np.arange(source.sizes[dim])
+    return lambda values, outside: take(values.to_base_variable(), dim, positions, outside)
+
+
+def _identifying(source: Pairs, target: Pairs, names: Sequence[Any]) -> dict[Any, list[np.ndarray]]:
+    """Both sets' values of some coordinates, if both have them all."""
     if not all(name in side.coords for name in names for side in (source, target)):
-        kinds = ("time", "latitude", "longitude", "depth")
-        known = [*(source.axes.get(kind) for kind in kinds), "platform", "obs"]
-        names = [name for name in known if name in source.coords and name in target.coords]
-    if names:
-        positions = _identities(source, names).get_indexer(_identities(target, names))
-    elif source.sizes["obs"] == target.sizes["obs"]:
-        positions = np.arange(source.sizes["obs"])
-    else:
-        raise ValueError(
-            "The two sets have no time or position by which to match their observations."
-        )
-    return lambda values, outside: take(values.to_base_variable(), "obs", positions, outside)
+        return {}
+    return {n: [load_coordinate(side.coords[n]).values for side in (source, target)] for n in names}
+
+
+def _has_delayed_mode(pairs: Pairs) -> bool | None:
+    modes = pairs.coords.get("data_mode")
+    return None if modes is None else bool((load_coordinate(modes).values.astype(str) == "D").any())
 
 
 class _Comparison:
@@ -119,6 +126,10 @@ class _Comparison:
                 raise ValueError(
                     f"The two sets differ in {dim}: {ours} and {theirs}. Pair both alike."
                 )
+        if _has_delayed_mode(early.pairs) and _has_delayed_mode(late.pairs) is False:
+            raise ValueError(
+                "Only the first set has delayed-mode data. Give the real-time set first."
+            )
         units = [{"units": side.pairs.units or ""} for side in (early, late)]
         if conversion_between(*units)[0] != 1:
             raise ValueError(
@@ -158,7 +169,7 @@ class _Comparison:
             else UniqueGrouper(labels=listed(source.attrs.get("flag_values", range(10))))
             for (name, flag), source in zip(flags.items(), (early.flag, late.flag), strict=True)
         }
-        table = early.pairs.dataset.coords.to_dataset().assign(error=counted, **flags)
+        table = early.pairs.dataset.coords.to_dataset().assign({"error": counted, **flags})
         if isinstance(mask, str):
             mask = early.pairs.dataset[mask]
         changes = summary(Pairs.find(table), ["n"], by=listing, qc=False, mask=mask)["n"]
@@ -170,9 +181,8 @@ class _Comparison:
     def label(self) -> str:
         """Delayed mode rewrites the raw flags too, so one such file cannot show real time."""
         pairs = self.early.pairs
-        modes = pairs.coords.get("data_mode")
         is_raw = pairs.variables[pairs.observed].attrs.get("data_mode") == "raw"
-        if is_raw and (modes is None or (load_coordinate(modes).values.astype(str) == "D").any()):
+        if is_raw and _has_delayed_mode(pairs) is not False:
             return "raw against adjusted"
         return "real time against delayed mode"
 
@@ -212,9 +222,9 @@ def compare_qc(
     """
     comparison = _Comparison(realtime, delayed, options.pop("qc", None))
     metrics = metrics if metrics is None or isinstance(metrics, str) else list(metrics)
+    unflagged: Options = {**options, "qc": False}
     each = [
-        summary(Pairs.find(pairs), metrics, qc=False, **options)
-        for pairs in comparison.stages().values()
+        summary(Pairs.find(pairs), metrics, **unflagged) for pairs in comparison.stages().values()
     ]
     result = xr.concat(
         each,
@@ -227,7 +237,7 @@ def compare_qc(
     if (changes := comparison.flag_changes(options.get("mask"))) is not None:
         result["flag_changes"] = changes
     applied = (side.sample.record["qc"] for side in (comparison.early, comparison.late))
-    result.attrs |= {"comparison": comparison.label, "qc": ", then ".join(applied)}
+    result.attrs |= {"comparison": comparison.label, "qc": ", then ".join(dict.fromkeys(applied))}
     if not result.chunks and can_explain(result):
         result.attrs["findings"] = explain_qc(result)
     return result

@@ -1,5 +1,7 @@
 """The compiled loops of the rank statistics."""
 
+from typing import Any
+
 import numpy as np
 from numba import uint64
 
@@ -20,7 +22,8 @@ def count_digits(
     raw, above, shift = values.view(np.uint64), uint64((1 << bits) + 1), uint64(64 - done - bits)
     places, amounts = np.empty(_BATCH, np.uint64), np.empty(_BATCH)
     lowest = (rows[-2].astype(np.uint64) << uint64(32) | rows[-1].astype(np.uint64)) >> shift
-    flat, width = rows.ravel(), uint64(rows.shape[1])
+    flat = rows.ravel()
+    width: Any = uint64(rows.shape[1])
     for first in range(0, values.size, _BATCH):
         size = min(_BATCH, values.size - first)
         for j in range(size):  # without branches, since half the values fall on either side

@@ -11,8 +11,8 @@ from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import FORMAT_ATTRIBUTE, FORMAT_VERSION, Pairs, check_format
 from oceanverify.engine.passes import evaluate_over
 from oceanverify.engine.reduce import as_variable, result_coords
-from oceanverify.engine.sample import SETTINGS, Sample
-from oceanverify.stats import coverage
+from oceanverify.engine.sample import Sample
+from oceanverify.stats import coverage, likeness
 from oceanverify.stats.scores import parse_metrics
 from oceanverify.stats.table import METRICS, Request
 from oceanverify.stats.transforms import sample_of
@@ -49,10 +49,13 @@ def moments(
     formulas = [request.formula for request in requests]
     if counts and (not pairs.are_moments or REASONS[0] in pairs.variables):
         formulas.append(lambda m: m.count(REASONS[0]))
-    attrs = {FORMAT_ATTRIBUTE: FORMAT_VERSION, **sample.record, **coverage.record(sample)}
-    return _rows(sample, formulas).assign_attrs(
-        attrs | ({"units": sample.units} if sample.units else {})
-    )
+    attrs = {
+        FORMAT_ATTRIBUTE: FORMAT_VERSION,
+        **sample.record,
+        **coverage.record(sample),
+        **likeness.record(sample),
+    }
+    return _rows(sample, formulas).assign_attrs(attrs)
 
 
 def _available(pairs: Pairs) -> list[Request]:
@@ -121,36 +124,13 @@ def merge_moments(parts: Iterable[xr.Dataset], *, allow_overlap: bool = False) -
     if not parts:
         raise ValueError("There are no moments to merge.")
     for part in parts[1:]:
-        _refuse_unlike(parts[0], part)
+        likeness.refuse_unlike(parts[0], part)
     if not allow_overlap:
         coverage.refuse_overlap(parts)
     attrs = {**parts[0].attrs, **coverage.union(parts)}
     while len(parts) > 1:
         parts = [_merged(parts[i : i + _AT_ONCE]) for i in range(0, len(parts), _AT_ONCE)]
     return parts[0].assign_attrs(attrs)
-
-
-def _refuse_unlike(first: xr.Dataset, other: xr.Dataset) -> None:
-    def settings(part: xr.Dataset) -> dict[str, Any]:
-        found = {name: part.attrs.get(name) for name in (*SETTINGS, "by", "units")}
-        found |= {
-            "dimensions": sorted(map(str, part.dims)),
-            "contents": sorted(map(str, part.data_vars)),
-        }
-        labels = (
-            name
-            for name in ("variable", "model", "lead")
-            if name in part.coords and not part[name].ndim
-        )
-        return found | {name: str(part[name].values) for name in labels}
-
-    ours, theirs = settings(first), settings(other)
-    for name in ours | theirs:
-        if ours.get(name) != theirs.get(name):
-            raise ValueError(
-                f"These moments were made with different settings, and cannot be merged: {name} is"
-                f" {ours.get(name)!r} in one and {theirs.get(name)!r} in another."
-            )
 
 
 def _merged(parts: list[xr.Dataset]) -> xr.Dataset:

@@ -38,11 +38,14 @@ def screen(
     by : optional
         Find outliers within these groups, such as depth bins. Each model and lead is always apart.
     qc : optional
-        The QC that the pairs pass before the median is taken.
+        The QC that the pairs pass before the median is taken. False drops their own flags.
     """
     if valid is None and outliers is None:
         raise ValueError("Give a range, as in valid=(-2, 40), or a limit, as in outliers=5.")
     screened = pairs.dataset
+    if qc is False:  # the screens are then the only flags
+        screened, qc = screened.drop_vars(pairs.flags, errors="ignore").copy(), None
+        screened[pairs.observed].attrs.pop("ancillary_variables", None)
     if valid is not None:
         low, high = (
             default if end is None else end

@@ -76,3 +76,29 @@ def test_two_snapshots_of_a_float(data):
     assert "RMSE fell by 13.9%" in ov.explain_qc(result)
     one_file = ov.compare_qc(paired(2023, data_mode="raw"), paired(2023))
     assert ov.explain_qc(one_file).startswith("Raw against adjusted")
+
+
+def test_one_delayed_day_stands_for_that_day_alone():
+    days = np.arange("2020-01-01", "2020-01-04", dtype="M8[D]").astype("M8[ns]")
+    realtime = vintage([1, 2], [5, 5], False).expand_dims(time=days)
+    assert ov.compare_qc(realtime, realtime.isel(time=[1])).n.values.tolist() == [6, 2, 2, 2, 2, 2]
+
+
+def test_points_match_despite_rounding_and_numbering():
+    places = {
+        "lon": ("N", [200.1, 200.2, 200.3]),
+        "lat": ("N", [0.1, 0.2, 0.3]),
+        "depth": ("N", [5.0, 5, 5]),
+    }
+    realtime = xr.Dataset({"error": ("N", [1.0, 2, 4])}, {"N": range(3), **places})
+    delayed = realtime.isel(N=[2, 1])
+    delayed = delayed.assign_coords(N=[0, 1], lon=("N", delayed.lon.values.astype("f4") - 360))
+    assert ov.compare_qc(realtime, delayed).n.values.tolist() == [3, 2, 2, 2, 2, 2]
+
+
+def test_the_vintages_the_wrong_way_round():
+    realtime, delayed = (
+        vintage([1], [5], True).assign_coords(data_mode=("obs", [mode])) for mode in "RD"
+    )
+    with pytest.raises(ValueError, match="real-time set first"):
+        ov.compare_qc(delayed, realtime)

@@ -145,3 +145,69 @@ def test_moments_on_request(pairs):
     xr.testing.assert_allclose(moments.verify.summary(names), pairs.verify.summary(names))
     with pytest.raises(ValueError, match="mad cannot come from moments"):
         pairs.verify.moments(["mad"])
+
+
+def halves(pairs):
+    return pairs.isel(time=slice(45)), pairs.isel(time=slice(45, None))
+
+
+def curvilinear(pairs):
+    lat, lon = (axis.variable for axis in xr.broadcast(pairs.lat, pairs.lon))
+    return pairs.drop_vars(["lat", "lon"]).assign_coords(nav_lat=lat, nav_lon=lon)
+
+
+def test_maps_of_different_grids_are_refused(pairs):
+    first, second = halves(pairs.assign_coords(lat=pairs.lat + 0.1, lon=[0.0, 270]))
+    for parts in (
+        (first, second.assign_coords(lat=second.lat.astype("f4"))),
+        (first, second.assign_coords(lon=[0.0, -90])),
+        (curvilinear(first), curvilinear(second.assign_coords(lon=[50.0, 60]))),
+    ):
+        with pytest.raises(ValueError, match="different grids"):
+            ov.merge_moments([part.verify.moments(dim="time") for part in parts])
+
+
+def test_weights_are_compared_by_value(pairs):
+    first, second = halves(pairs)
+    weights = abs(pairs.lat) + 1
+    alike = [part.verify.moments(weights=weights) for part in (first, second)]
+    assert ov.merge_moments(alike).verify.rmse() == pytest.approx(
+        float(pairs.verify.rmse(weights=weights))
+    )
+    with pytest.raises(ValueError, match="other values"):
+        ov.merge_moments([alike[0], second.verify.moments(weights=weights**2)])
+
+
+def test_units_may_be_spelled_differently_but_quantities_may_not_differ(pairs):
+    first, second = (part.verify.moments() for part in halves(pairs))
+    assert (
+        ov.merge_moments([first, second.assign_attrs(units="degree_Celsius")]).n == pairs.verify.n()
+    )
+    first, second = (
+        part.drop_attrs().rename(observation=name).verify(observation=name).moments()
+        for part, name in zip(halves(pairs), ("TEMP", "PSAL"), strict=True)
+    )
+    with pytest.raises(ValueError, match="quantity"):
+        ov.merge_moments([first, second])
+
+
+def test_what_counts_as_the_same_place(pairs):
+    points = pairs.stack(obs=list(pairs.dims)).reset_index("obs").assign_coords(obs=range(540))
+    cell = pairs.isel(lon=[1]).assign_coords(lon=[270.0])
+    for twice in (
+        (points, points.assign_coords(obs=points.obs + 999)),
+        (cell, cell.assign_coords(lon=[-90.0])),
+    ):
+        with pytest.raises(ValueError, match="twice"):
+            ov.merge_moments([part.verify.moments() for part in twice])
+    zonal = pairs.verify.moments(dim=["time", "lon"])
+    assert ov.merge_moments([zonal.isel(lat=i) for i in range(3)]).n == pairs.verify.n()
+
+
+def test_overlapping_regions_are_not_pooled(pairs):
+    moments = pairs.verify.moments(
+        by=ov.Regions(everywhere=(0, 360, -90, 90), north=(0, 360, 0, 90))
+    )
+    assert moments.verify.n().dims == ("region",)
+    with pytest.raises(ValueError, match="overlap"):
+        moments.verify.n("region")

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from oceanverify.cf.axes import is_pressure
 from oceanverify.qc import is_flag
 
 FILLS = ("_FillValue", "missing_value")
@@ -95,14 +96,6 @@ def plan_packing(
 def _with_declared_sign(written: np.dtype, attrs: Mapping[str, Any]) -> np.dtype:
     kind = {"true": "u", "false": "i"}.get(str(attrs.get("_Unsigned")).lower())
     return np.dtype(f"{kind}{written.itemsize}") if kind and written.kind in "iu" else written
-
-
-def is_pressure(name: str, attrs: Mapping[Any, Any]) -> bool:
-    """Whether a variable is the pressure of the water."""
-    if standard_name := attrs.get("standard_name"):
-        return standard_name in ("sea_water_pressure", "sea_water_pressure_due_to_sea_water")
-    in_decibars = str(attrs.get("units", "dbar")).lower().startswith(("db", "decibar"))
-    return in_decibars and name.upper() in ("PRES", "PRES_ADJUSTED", "PRESSURE")
 
 
 def _numbers(attrs: Mapping[str, Any], key: str) -> list[float]:

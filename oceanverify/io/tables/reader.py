@@ -19,7 +19,7 @@ STANDARD_NAMES = {
     "time": r"((valid|obs|observation)_)?(date_?)?time(_?stamp)?(_utc|_gmt)?|date(_utc)?|juld",
     "latitude": r"lat(itude)?(_(deg(rees)?|dd))?(_n|_north)?",
     "longitude": r"(lon|lng|long|longitude)(_(deg(rees)?|dd))?(_e|_east)?",
-    "depth": r"dep(th|h)(_m|_met(er|re)s)?",
+    "depth": r"dep(th|h)(_m|_met(er|re)s)?|z",
     "altitude": r"altitude",
     "sea_water_pressure": r"pres(sure)?_(dbar|db|decibars?)",
 }
@@ -47,7 +47,9 @@ def read_table(path: str) -> Source:
             values = np.array(column.cells.reindex(column.lines, fill_value="").tolist(), str)
         axis = "Z" if standard_name == "altitude" else ""
         attrs = {"standard_name": standard_name, "units": units, "axis": axis}
-        fields[column.name] = Field(("obs",), values, {k: v for k, v in attrs.items() if v})
+        # The dimension takes the name `obs`.
+        name = "observation" if column.name == "obs" and "observation" not in kinds else column.name
+        fields[name] = Field(("obs",), values, {k: v for k, v in attrs.items() if v})
     return Source(path, fields, {})
 
 

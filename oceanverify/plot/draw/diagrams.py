@@ -127,7 +127,7 @@ def _points(ax: Axes, places: xr.Dataset) -> tuple[list[Line2D], dict[str, Any]]
     if "stage" in categories and not path:
         x, y = (
             places[n].transpose("stage", ...).values.reshape(places.sizes["stage"], -1)
-            for n in "xy"
+            for n in (_ACROSS, _UP)
         )
         ax.plot(x, y, color=GUIDE, linewidth=0.8, zorder=2)
     entries = {}
