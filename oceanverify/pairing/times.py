@@ -115,7 +115,7 @@ def match_times(forecast: Times, observed: Times, method: str | None, points: bo
     if method == "nearest":
         return _nearest(forecast, observed.centres)
     if method is None and forecast.start is not None:
-        return _holding(forecast, observed)
+        return _holding(forecast, observed, points)
     if method == "linear" or points:
         widest = min(1.5 * forecast.usual_step, LONGEST_STEP)
         return linear(forecast.centres, observed.centres, min(forecast.slack, 1.0), widest)
@@ -136,7 +136,7 @@ def _containing(start: Array, end: Array, seconds: Array) -> Array:
     return np.where((start[latest] <= seconds) & (seconds < end[latest]), latest, -1)
 
 
-def _holding(forecast: Times, observed: Times) -> Stencil:
+def _holding(forecast: Times, observed: Times, points: bool) -> Stencil:
     assert forecast.start is not None
     assert forecast.end is not None
     start = np.where(np.isnan(forecast.seconds), np.nan, forecast.start)
@@ -154,12 +154,8 @@ def _holding(forecast: Times, observed: Times) -> Stencil:
         if straddling.any():
             first = straddling.argmax()
             raise ValueError(_offset(forecast.centres[steps[first]] - observed.centres[first]))
-    elif (
-        np.isin(forecast.seconds, forecast.end).all()
-        and np.isin(observed.seconds, forecast.seconds).any()
-        and observed.is_mean
-    ):
-        return linear(forecast.seconds, observed.seconds, forecast.slack, widest=0).nearest()
+    elif not points:
+        _refuse_end_stamps(forecast, observed)
     return Stencil.picking(steps)
 
 
@@ -167,6 +163,7 @@ def _same_stamps(forecast: Times, observed: Times) -> Stencil:
     slack = min(forecast.slack, observed.slack)
     exact = linear(forecast.seconds, observed.seconds, slack, widest=0).nearest()
     if observed.start is not None and observed.end is not None:
+        _refuse_end_stamps(observed, forecast)
         holders = _containing(observed.start, observed.end, forecast.seconds + 1e-3)
         steps = np.full(len(observed.seconds), -1)
         steps[holders[holders >= 0]] = np.flatnonzero(holders >= 0)
@@ -192,6 +189,21 @@ def _same_stamps(forecast: Times, observed: Times) -> Stencil:
         if exact.found.any() or abs(offset) < min(forecast.usual_step, LONGEST_STEP):
             raise ValueError(_offset(offset))
     return exact
+
+
+def _refuse_end_stamps(bounded: Times, bare: Times) -> None:
+    """A bare time that ends one mean and starts the next could stand for either."""
+    is_alike = bare.usual_step > 0.9 * (bounded.length or 0)
+    if (
+        is_alike
+        and np.array_equal(bounded.seconds, bounded.end)
+        and np.isin(bare.seconds, bounded.seconds).any()
+    ):  # type: ignore[arg-type]
+        raise ValueError(
+            "One side's means are stamped at their ends, and the other has the same stamps but no"
+            ' bounds. If its stamps are starts, pass time="day" or time="month"; if they are ends'
+            " too, drop the first side's bounds."
+        )
 
 
 def _offset(seconds: float) -> str:
