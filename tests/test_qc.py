@@ -113,6 +113,7 @@ def test_values_meanings_and_bits(attrs, rule, accepted):
 @pytest.mark.parametrize(
     ("qc", "message"),
     [
+        (xr.DataArray(DIGITS), "not the flags"),
         ({"mark": [1]}, "Did you mean 'marks'"),
         ({"marks": ["fien"]}, "fine, doubtful"),
         ({"marks": {"keep": 1}}, "'keep'"),

@@ -95,13 +95,14 @@ def from_files():
         return peers.with_scores(pairs.assign(forecast=xr.open_mfdataset(model).sst), "time")
 
     def with_cdo():
-        operators = ["-sqrt", "-timmean", "-sqr", "-sub"]
-        for paths in (model, observed):
-            operators += ["-select,name=sst", "[", *sorted(glob.glob(paths)), "]"]
+        sides = [
+            part
+            for paths in (model, observed)
+            for part in ("[", "-select,name=sst", *sorted(glob.glob(paths)), "]")
+        ]
+        operators = ["-sqrt", "-timmean", "-sqr", "-sub", *sides, synthetic.FILES / "cdo.nc"]
         subprocess.run(
-            ["cdo", "-s", "-O", "-L", "-b", "F32", *operators, synthetic.FILES / "cdo.nc"],
-            check=True,
-            capture_output=True,
+            ["cdo", "-s", "-O", "-b", "F32", *operators], check=True, capture_output=True
         )
 
     rivals = {"scores": with_scores} | (

@@ -167,9 +167,7 @@ def _same_stamps(forecast: Times, observed: Times) -> Stencil:
         holders = _containing(observed.start, observed.end, forecast.seconds + 1e-3)
         steps = np.full(len(observed.seconds), -1)
         steps[holders[holders >= 0]] = np.flatnonzero(holders >= 0)
-        return (
-            exact if exact.found.any() else Stencil.picking(steps).only(observed.seconds > -np.inf)
-        )
+        return Stencil.picking(steps).only(np.isfinite(observed.seconds))
     if (
         forecast.is_by_month
         and forecast.is_mean is not False
@@ -196,9 +194,9 @@ def _refuse_end_stamps(bounded: Times, bare: Times) -> None:
     is_alike = bare.usual_step > 0.9 * (bounded.length or 0)
     if (
         is_alike
-        and np.array_equal(bounded.seconds, bounded.end)
+        and np.all(bounded.seconds == bounded.end)
         and np.isin(bare.seconds, bounded.seconds).any()
-    ):  # type: ignore[arg-type]
+    ):
         raise ValueError(
             "One side's means are stamped at their ends, and the other has the same stamps but no"
             ' bounds. If its stamps are starts, pass time="day" or time="month"; if they are ends'

@@ -92,6 +92,9 @@ def _among(flags: np.ndarray, codes: Iterable[Any]) -> np.ndarray:
 
 def resolve_rules(qc: Any, own: list[str], variables: Mapping[Any, xr.Variable]) -> dict[str, Rule]:
     """The rule for each flag variable that applies, given the pairs' own flags."""
+    if isinstance(qc, xr.DataArray) and qc.ndim:
+        raise ValueError("qc is a rule, not the flags. Add them to the pairs, or pass mask=.")
+    qc = bool(qc) if isinstance(qc, np.bool_) else qc
     if qc is False or (qc is None and not own):
         return {}
     requests: dict[str, Any] = dict.fromkeys(own)

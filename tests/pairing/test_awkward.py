@@ -168,6 +168,9 @@ def test_daily_means_stamped_differently(pair):
     ending = with_bounds(FORECAST.assign_coords(time=days + day), days, days + day)
     assert_errors(pair(ending, bounded[1]), ERRORS)
     assert_errors(pair(ending, bounded[1], time="day"), ERRORS)
+    for sides in ((ending, OBSERVED), (OBSERVED, ending)):
+        with pytest.raises(ValueError, match="stamped at their ends"):
+            pair(*sides)
     with pytest.raises(ValueError, match="Drop"):
         pair(noon, bounded[1].assign_coords(time=days + 9 * day))
     with pytest.raises(ValueError, match="12 hours"):
