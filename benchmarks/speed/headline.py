@@ -98,11 +98,11 @@ def from_files():
         sides = [
             part
             for paths in (model, observed)
-            for part in ("[", "-select,name=sst", *sorted(glob.glob(paths)), "]")
+            for part in ("-selname,sst", "[", "-cat", *sorted(glob.glob(paths)), "]")
         ]
         operators = ["-sqrt", "-timmean", "-sqr", "-sub", *sides, synthetic.FILES / "cdo.nc"]
         subprocess.run(
-            ["cdo", "-s", "-O", "-b", "F32", *operators], check=True, capture_output=True
+            ["cdo", "-s", "-O", "-L", "-b", "F32", *operators], check=True, capture_output=True
         )
 
     rivals = {"scores": with_scores} | (
