@@ -1,0 +1,52 @@
+"""Kernels compile when many jobs share one cache, and when there is nowhere to keep one."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+KERNEL = """
+import sys
+import numpy as np
+from oceanverify.compiled import kernel
+
+@kernel
+def total(values):
+    return values.sum()
+
+print(total(np.arange(5, dtype=sys.argv[1])))
+"""
+TYPES = ["int16", "float32", "float64"]
+
+
+@pytest.fixture
+def script(tmp_path):
+    (tmp_path / "job.py").write_text(KERNEL)
+    return tmp_path / "job.py"
+
+
+def totals(script, types, **settings):
+    """Start one job for each type at once."""
+    environment = {k: v for k, v in os.environ.items() if k != "NUMBA_CACHE_DIR"} | settings
+    jobs = [
+        subprocess.Popen([sys.executable, script, kind], stdout=subprocess.PIPE, env=environment)
+        for kind in types
+    ]
+    return [float(job.communicate()[0]) for job in jobs]
+
+
+def test_jobs_that_start_at_once_keep_their_own_code(script):
+    for _ in ("compiling", "loading"):
+        assert totals(script, TYPES) == [np.arange(5).sum()] * len(TYPES)
+    assert len(list(script.parent.glob("__pycache__/*.nbi"))) == len(TYPES)
+
+
+def test_a_kernel_runs_with_nowhere_to_write(script):
+    # Files in place of folders stop root too, which permissions would not.
+    for folder in ("__pycache__", "home"):
+        (script.parent / folder).touch()
+    home = str(script.parent / "home")
+    assert totals(script, ["float32"], HOME=home, XDG_CACHE_HOME=home) == [np.arange(5).sum()]
+    assert not list(script.parent.rglob("*.nbi"))
