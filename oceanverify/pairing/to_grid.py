@@ -8,8 +8,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.sphere import wrap_longitude
-from oceanverify.cf.units import is_present
-from oceanverify.pairing.deferred import elementwise, stack, take
+from oceanverify.pairing.deferred import stack
 from oceanverify.pairing.field import (
     FORECAST_ONLY,
     SURFACE_LAYER,
@@ -20,11 +19,11 @@ from oceanverify.pairing.field import (
 )
 from oceanverify.pairing.horizontal import is_regular, outside_domain
 from oceanverify.pairing.regrid import regridding
+from oceanverify.pairing.resample import mixes, resample, resample_runs
 from oceanverify.pairing.schedule import schedule, valid_times
 from oceanverify.pairing.stencil import Stencil, along_axis, same_labels, same_positions
 from oceanverify.pairing.vertical import Levels, refuse_unread_levels
 
-Array = np.ndarray
 Dims = tuple[Hashable, ...]
 Step = Callable[[xr.Variable, Any], xr.Variable]  # the variable, and the value for no match
 
@@ -90,14 +89,14 @@ class _Plan:
         self.filled.update(wanted)
         dim = own[0] if own else ("scalar", *wanted)
         self.names.update({dim: wanted[0]} if wanted else {})
-        self.mixes |= _mixes(stencil)
+        self.mixes |= mixes(stencil)
 
         def step(variable: xr.Variable, outside: Any) -> xr.Variable:
             if dim not in variable.dims:
                 if own or stencil.found.all():
                     return variable
                 variable = stack([variable], dim)
-            resampled = _resample(variable, dim, stencil, outside)
+            resampled = resample(variable, dim, stencil, outside)
             return resampled if wanted else resampled[{dim: 0}]
 
         self.steps.append(step)
@@ -127,7 +126,7 @@ class _Plan:
             return
         self.used.update(timed.dims)
         self.filled.update(observed.dims)
-        self.mixes |= any(map(_mixes, timed.stencils))
+        self.mixes |= any(map(mixes, timed.stencils))
         missed = np.array([~stencil.found for stencil in timed.stencils])
         self._gap(
             "outside_period",
@@ -145,7 +144,7 @@ class _Plan:
                 if sizes.keys() - set(variable.dims)
                 else variable
             )
-            leads = [_of_runs(variable, run, stencil, outside) for stencil in timed.stencils]
+            leads = [resample_runs(variable, run, stencil, outside) for stencil in timed.stencils]
             return stack([lead if observed.dims else lead[{run: 0}] for lead in leads], "lead")
 
         self.steps.append(step)
@@ -312,44 +311,3 @@ class _Plan:
         return Resampling(
             apply, self.gaps, self.notes, at_top=lambda _, paired: paired.isel(self.top_level)
         )
-
-
-def _mixes(stencil: Stencil) -> bool:
-    return len(stencil.weight) > 1 and bool(((stencil.weight > 0) & (stencil.weight < 1)).any())
-
-
-def _resample(variable: xr.Variable, dim: Hashable, stencil: Stencil, outside: Any) -> xr.Variable:
-    if not _mixes(stencil):
-        return take(variable, dim, stencil.heaviest(), outside)
-    corners = np.where(stencil.weight > 0, stencil.index, stencil.heaviest())
-    return _blend([take(variable, dim, index, np.nan) for index in corners], dim, stencil)
-
-
-def _blend(corners: list[xr.Variable], dim: Hashable, stencil: Stencil) -> xr.Variable:
-    def mix(first: Array, second: Array, fraction: Array) -> Array:
-        with np.errstate(all="ignore"):
-            mixed = (1 - fraction) * first + fraction * second
-        return np.where(is_present(first) & is_present(second), mixed, np.nan)
-
-    return elementwise(mix, *corners, xr.Variable((dim,), stencil.weight[1]), dtype=np.float64)
-
-
-def _of_runs(variable: xr.Variable, run: Hashable, stencil: Stencil, outside: Any) -> xr.Variable:
-    """Resample with a stencil over the flattened (run, lead) steps."""
-
-    def pick(steps: Array) -> xr.Variable:
-        runs, leads = np.divmod(steps, variable.sizes["lead"])
-        needed = np.unique(leads[steps >= 0]) if (steps >= 0).any() else [0]
-        parts = [
-            take(variable[{"lead": k}], run, np.where(leads == k, runs, -1), outside)
-            for k in needed
-        ]
-        if len(parts) == 1:
-            return parts[0]
-        choice = xr.Variable((run,), np.searchsorted(needed, leads).clip(max=len(needed) - 1))
-        return elementwise(lambda c, *p: np.choose(c, p), choice, *parts, dtype=parts[0].dtype)
-
-    if not _mixes(stencil):
-        return pick(stencil.heaviest())
-    corners = np.where(stencil.weight > 0, stencil.index, stencil.heaviest())
-    return _blend([pick(steps) for steps in corners], run, stencil)
