@@ -37,7 +37,7 @@ def as_rows(block: Block, arrays: Sequence[Array]) -> Iterator[tuple[slice, list
 
 class _Whole:
     whole = True
-    slab_pairs = 1 << 17
+    slab_pairs = 3 << 17  # in smaller slabs, threads wait on each other for the interpreter
 
     def __init__(self, names: Sequence[str], values: Callable, statistic: Callable):
         self.outputs = dict.fromkeys(names, np.float64)

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -77,7 +77,13 @@ class Job:
         """The groups present and their state, of shape (fields, groups, *kept)."""
         present = self._groups_present(sources)
         state = np.empty((self.reducer.fields, len(present), *self._kept_shape(sources)))
-        self._run(sources, partial(_write, state), present)
+
+        def write(place: Place, rows: Sequence[Array]) -> None:
+            # All the rows at once: a histogram has a hundred thousand of them.
+            order = [0, *(axis + 1 for axis in place.order)]
+            _write([state], Place((slice(None), *place.cuts), order), [np.asarray(rows)])
+
+        self._run(sources, write, present)
         return present, state
 
     def blank(self, sources: Mapping[str, Any]) -> tuple[Array, Array]:
@@ -131,8 +137,8 @@ class Job:
 
         def fill(start: int) -> None:
             here = slice(start, start + width)
-            state = self._merged([(groups, state[..., here]) for groups, state in flat], every)
-            rows = self.reducer.finish(list(state.reshape(len(state), -1)))
+            state: Any = self._merged([(groups, state[..., here]) for groups, state in flat], every)
+            rows = self.reducer.finish(state.reshape(len(state), -1))
             for output, row in zip(outputs, rows, strict=True):
                 output[:, here] = row.reshape(state.shape[1:])
 
@@ -201,7 +207,7 @@ class Job:
             cells = groups * math.prod(slab[axis].stop - slab[axis].start for axis in kept_axes)
             return self.reducer.fold(blocks(slab, pieces), cells)
 
-        def write(slab: Index, state: Sequence[Array]) -> None:
+        def write(slab: Index, state: Any) -> None:
             index = slice(None), *(slab[axis] for axis in sorted(kept_axes))
             deliver(Place(index, to_memory_order), state)
 
@@ -218,7 +224,7 @@ class Job:
                 state, *others = map(np.array, pool.map(fold, itertools.repeat(slab), shares))
                 for other in others:
                     self.reducer.merge(state, other, np.arange(state.shape[1]))
-                write(slab, list(state))
+                write(slab, state)
 
 
 def _memory_order(source: Any, ndim: int) -> list[int]:

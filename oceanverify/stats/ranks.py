@@ -109,7 +109,7 @@ class _Digits:
     """
 
     whole = False
-    slab_pairs = 1 << 17
+    slab_pairs = 1 << 18
 
     def __init__(
         self, levels: Sequence[float], values: Values, done: int, bits: int, weighted: bool
