@@ -56,18 +56,43 @@ JOBS = {
     "A million points, 50 MB of model a day": large_model,
 }
 RUNS = [
-    *((name, days, 2) for name in list(JOBS)[:2] for days in (120, 1200)),
-    ("Maps over time, from files", 120, 1),
-    ("Median of everything, from files", 120, 2),
+    *((name, days, 2) for name in list(JOBS)[:2] for days in (240, 2400)),
+    ("Maps over time, from files", 240, 1),
+    ("Median of everything, from files", 240, 2),
     *(("A million points, 50 MB of model a day", days, 2) for days in (60, 600)),
 ]
+
+
+def count_tasks(result):
+    return len(set(dask.optimize(result)[0].__dask_graph__()))
+
+
+def global_model():
+    """The graph for a year of a 1/12 degree model with 50 levels. Nothing is computed."""
+    coords = {
+        "time": pd.date_range(synthetic.START, periods=365),
+        "depth": np.arange(50.0) ** 2,
+        **synthetic.axes(2041, 4320),
+    }
+    shape = [len(values) for values in coords.values()]
+    sides = {
+        name: (list(coords), dask.array.full(shape, i, dtype="f4", chunks=(1, 1, -1, -1)))
+        for i, name in enumerate(("forecast", "observation"))
+    }
+    pairs = xr.Dataset(sides, coords)
+    print(f"\n| Global model, {pairs.nbytes / 1e12:.2f} TB | Tasks | Results |\n|---|---|---|")
+    for dim, weights in ((["lat", "lon"], "area"), (["time"], None)):
+        result = pairs.verify.summary(dim=dim, weights=weights)
+        print(
+            f"| Over {', '.join(dim)} | {count_tasks(result):,} | {result.nbytes / 1e6:,.0f} MB |"
+        )
 
 
 def measure(name, days, threads):
     with dask.config.set(num_workers=threads):
         start = time.perf_counter()
         result = JOBS[name](days)
-        tasks = len(dask.optimize(result)[0].__dask_graph__())
+        tasks = count_tasks(result)
         result.compute()
     return (
         time.perf_counter() - start,
@@ -111,6 +136,8 @@ def main(only):
             print(f"| {run[0]} | {run[1]:,} | {run[2]} | {cost} |", flush=True)
     if re.search(only, "In memory"):
         in_memory()
+    if re.search(only, "Global model"):
+        global_model()
 
 
 if __name__ == "__main__":
