@@ -29,7 +29,13 @@ def after(
     inputs = [item for a in earlier for item in (a, tuple(itertools.islice(numbers, a.ndim)))]
     task = partial(_computed, build)
     done = da.blockwise(
-        task, (), *inputs, concatenate=True, name=unique_name("verify-pass"), meta=np.empty(())
+        task,
+        (),
+        *inputs,
+        concatenate=True,
+        align_arrays=False,
+        name=unique_name("verify-pass"),
+        meta=np.empty(()),
     )
     return [
         da.blockwise(

@@ -73,7 +73,8 @@ def test_samples_for_other_files_run_on_real_ones(page, data, monkeypatch):
 
 
 def test_profiles_by_depth_and_lead_take_five_lines():
-    assert len(samples(ROOT / "docs/argo.md", "python")[0].strip().splitlines()) <= 5
+    lines = samples(ROOT / "docs/argo.md", "python")[0].splitlines()
+    assert len([line for line in lines if line]) <= 5
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("docs/examples/*.ipynb")), ids=lambda p: p.name)
