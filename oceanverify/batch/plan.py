@@ -26,6 +26,8 @@ from oceanverify.batch.timeline import (
     Survey,
     Timeline,
     date_at,
+    dates_between,
+    end_of,
     seconds,
 )
 from oceanverify.batch.values import as_lead
@@ -151,7 +153,7 @@ def _by_use(
     reach = (timeline.reach or DAY) * (3 if has_gaps else 1)
     if case.time in ("day", "month"):
         unit = "D" if case.time == "day" else "M"
-        first, last = seconds(date_at(centre, unit)), seconds(date_at(centre, unit) + 1)
+        first, last = seconds(date_at(centre, unit)), end_of(date_at(centre, unit))
     else:
         day = time // DAY * DAY  # a step on the right day at the wrong hour gets pairing's advice
         first = np.where(is_bounded, start, np.minimum(day, time - _SLACK * (time > day)))
@@ -232,8 +234,8 @@ class Planner:
             )
         start, end = start // DAY * DAY, (end // DAY + 1) * DAY
         unit = "D" if period.step == "day" else "M"
-        labels = np.arange(date_at(start, unit), date_at(end - 1, unit) + 1)
-        edges = np.clip([seconds(labels), seconds(labels + 1)], start, end).tolist()
+        labels = dates_between(start, end, unit)
+        edges = np.clip([seconds(labels), end_of(labels)], start, end).tolist()
         return list(zip(labels.astype(str).tolist(), *edges, strict=True))
 
 

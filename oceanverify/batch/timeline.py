@@ -31,6 +31,17 @@ def date_at(time: Any, unit: str = "D") -> Any:
     return np.floor(time).astype(np.int64).astype("M8[s]").astype(f"M8[{unit}]")
 
 
+def end_of(date: Any) -> Any:
+    """When a day, month or other date ends, in seconds."""
+    unit: Any = np.datetime_data(date.dtype)
+    return seconds(date + np.timedelta64(1, unit))
+
+
+def dates_between(start: float, end: float, unit: Any) -> Array:
+    step = np.timedelta64(1, unit)
+    return np.arange(date_at(start, unit), date_at(end - 1, unit) + step, step)
+
+
 def usual_step(times: Array) -> float:
     """The longest step that is no gap; zero if there are too few times to tell."""
     steps = np.diff(np.unique(times[np.isfinite(times)].round()))
@@ -113,7 +124,7 @@ class Survey:
             self._examine(paths)
             return self._assembled([])
         named = self._named(np.array(list(self.dates.values()), "M8[s]"))
-        first, last = seconds(named), seconds(named + 1)
+        first, last = seconds(named), end_of(named)
         # The files within the period show how far from its date a file's steps can lie.
         distance = np.maximum(np.maximum(self.start - first, first - self.end + 1), 0)
         inside = (distance == 0) | np.isin(first, first[np.argsort(distance)[:1]])
@@ -127,7 +138,7 @@ class Survey:
         # Beyond the period, a date is missing only if the archive goes on past it.
         start = max(start, min(first.min(), self.start if self.start > -np.inf else np.inf))
         end = min(end, max(last.max(), self.end if self.end < np.inf else -np.inf))
-        expected = np.arange(date_at(start, self.unit), date_at(end - 1, self.unit) + 1)
+        expected = dates_between(start, end, self.unit)
         return self._assembled(list(np.setdiff1d(expected, named)))
 
     def _examine(self, paths: list[str]) -> None:
@@ -159,7 +170,7 @@ class Survey:
             return 0.0, 0.0
         named = self._named(np.array([self.dates[file.path] for file, _ in timed]))
         before = (seconds(named) - [min(own.starts) for _, own in timed]).max()
-        after = ([max(own.ends) for _, own in timed] - seconds(named + 1)).max()
+        after = ([max(own.ends) for _, own in timed] - end_of(named)).max()
         step = max(usual_step(np.concatenate([own.times for _, own in timed])), DAY)
         spare = 3 * step
         return max(before, 0) + spare, max(after, 0) + spare

@@ -28,7 +28,7 @@ def as_table(result: xr.Dataset) -> pd.DataFrame:
         and not _repeats_its_bin(name, result)
     }
     positions = {
-        dim: xr.Variable(dim, np.arange(result.sizes[dim]))
+        dim: xr.Variable((dim,), np.arange(result.sizes[dim]))
         for dim in dims
         if dim not in result.coords
     }

@@ -14,6 +14,7 @@ from oceanverify.batch.running import run
 
 FIRST = np.datetime64("2023-12-27")  # the days cross the end of a month and of a year
 DAYS = 12
+DAY = np.timedelta64(1, "D")
 HOUR = np.timedelta64(3600, "s")
 GRID = {
     "lat": ("lat", np.arange(-6.0, 7, 3), {"units": "degrees_north"}),
@@ -26,12 +27,12 @@ COMMAND = [sys.executable, "-c", "from oceanverify.cli import main; main()"]
 
 
 def at(day, hours=0):
-    return (FIRST + day + np.asarray(hours) * HOUR).astype("M8[ns]")
+    return (FIRST + day * DAY + np.asarray(hours) * HOUR).astype("M8[ns]")
 
 
 def named(folder, stem, day):
     folder.mkdir(parents=True, exist_ok=True)
-    return folder / f"{stem}_{str(FIRST + day).replace('-', '')}.nc"
+    return folder / f"{stem}_{str(FIRST + day * DAY).replace('-', '')}.nc"
 
 
 def maps(times, seed, bounded=False):
@@ -83,7 +84,7 @@ def write_archive(folder):
 def configure(folder, case=(), **changes):
     """Write a config, by default of runs and their persistence against satellite maps."""
     config = {
-        "period": {"start": str(FIRST), "end": str(FIRST + DAYS - 1)},
+        "period": {"start": str(FIRST), "end": str(FIRST + (DAYS - 1) * DAY)},
         "models": {"forecast": "runs/run_%Y%m%d.nc", "held": {"persistence_of": "forecast"}},
         "observations": {"sat": "sat/sst_%Y%m%d.nc"},
         "cases": {"sst": {"intervals": False, **dict(case)}},

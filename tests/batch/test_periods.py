@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from batch.archives import (
+    DAY,
     DAYS,
     FIRST,
     METRICS,
@@ -29,7 +30,7 @@ from oceanverify.batch.loading import load_config
 from oceanverify.batch.running import check
 from oceanverify.batch.scoring import compute_moments
 
-SHORT = {"start": str(FIRST + 3), "end": str(FIRST + 6)}
+SHORT = {"start": str(FIRST + 3 * DAY), "end": str(FIRST + 6 * DAY)}
 ONE_MODEL = {"forecast": "runs/run_%Y%m%d.nc"}
 
 
@@ -153,7 +154,7 @@ def test_nothing_is_interpolated_across_an_allowed_gap(tmp_path):
     assert_equal(table(tmp_path), ov.pair({"m": model}, observed).verify.summary(METRICS))
     (case,) = manifest(tmp_path)["cases"]
     assert case["complete"]
-    assert [each["period"] for each in case["empty"]] == [str(FIRST + 4)]
+    assert [each["period"] for each in case["empty"]] == [str(FIRST + 4 * DAY)]
 
 
 def test_qc_stages_count_days_that_only_one_vintage_has(archive):

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 from batch.archives import (
+    DAY,
     DAYS,
     FIRST,
     assert_equal,
@@ -39,7 +40,7 @@ def failed(folder):
 
 
 def days(*numbers):
-    return [str(FIRST + number) for number in numbers]
+    return [str(FIRST + number * DAY) for number in numbers]
 
 
 def spy(monkeypatch, module, name):
@@ -89,7 +90,7 @@ def test_a_zarr_store_that_is_rewritten_in_place(archive):
 
 
 def test_changed_settings_are_never_mixed(finished, clean):
-    period = {"start": str(FIRST), "end": str(FIRST + 1)}
+    period = {"start": str(FIRST), "end": str(FIRST + DAY)}
     assert run_config(configure(finished, {"qc": [5]}, period=period)).computed == 2
     assert_like_library(finished, library_pairs(finished).isel(time=[0, 1]), qc=[5])
     assert run_config(configure(finished, {"metrics": ["kge"], "baseline": "held"})).computed == 0
@@ -244,7 +245,7 @@ def test_the_last_shard_reports_the_failures_of_the_others(archive, monkeypatch)
     def failing(recipe, task):
         raise MemoryError("too large")
 
-    config = configure(archive, period={"start": str(FIRST), "end": str(FIRST + 1)})
+    config = configure(archive, period={"start": str(FIRST), "end": str(FIRST + DAY)})
     with monkeypatch.context() as patch:
         patch.setattr("oceanverify.batch.running.compute_moments", failing)
         assert len(run_config(config, Shard(0, 2)).failed["sst"]) == 1

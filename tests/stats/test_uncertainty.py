@@ -158,7 +158,7 @@ def test_too_few_steps_give_no_bounds(steps, method):
     pairs = grid().isel(time=slice(steps))
     found = pairs.verify.interval("rmse", method=method)
     assert found.estimate.notnull().all() == (steps > 0)
-    assert found[["lower", "upper"]].to_array().isnull().all()
+    assert found[["lower", "upper"]].to_dataarray().isnull().all()
     assert pairs.verify.compare("rmse", "old", method=method).p_value.isnull().all()
 
 
@@ -172,12 +172,12 @@ def test_one_step_with_nearly_all_the_weight_gives_no_bounds():
 def test_constant_errors_and_identical_models(method):
     for value in (0.0, 0.1):
         found = errors(np.full(50, value)).verify.interval("rmse", method=method)
-        assert found.to_array().values == pytest.approx([value] * 3)
+        assert found.to_dataarray().values == pytest.approx([value] * 3)
     # Fifty successes do not show that there is never a failure.
     assert np.isnan(errors(np.zeros(50)).verify.interval("within:1", method=method).lower)
     twins = grid().isel(model=[0, 0]).assign_coords(model=["a", "b"])
     found = twins.verify.compare("rmse", "a", method=method).sel(model="b")
-    assert found.to_array().values.tolist() == [0, 0, 0, 1, 1]
+    assert found.to_dataarray().values.tolist() == [0, 0, 0, 1, 1]
 
 
 def test_a_huge_bias_costs_no_precision():

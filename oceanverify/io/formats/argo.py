@@ -84,7 +84,7 @@ def _mode_of(name: str, file: Variables) -> xr.Variable:
     if "PARAMETER_DATA_MODE" in file and "STATION_PARAMETERS" in file:
         modes, listed = file["PARAMETER_DATA_MODE"], file["STATION_PARAMETERS"].values == name
         own = modes.values[np.arange(len(listed)), listed.argmax(axis=1)]
-        return xr.Variable(modes.dims[0], np.where(listed.any(axis=1), own, ""))
+        return xr.Variable(modes.dims[:1], np.where(listed.any(axis=1), own, ""))
     return file.get("DATA_MODE", xr.Variable((), ""))
 
 

@@ -163,7 +163,7 @@ def _on_same_samples(
     measured = np.isin(all_owners, owners)
     if not np.array_equal(all_owners[measured], owners):
         raise ValueError(f"In {path}, the samples along {dim!r} do not match those along {onto!r}.")
-    moved = {}
+    moved: Variables = {}
     for name, variable in variables.items():
         if variable.dims == (dim,):
             filler = missing_value(variable.dtype, variable.attrs)
