@@ -1,6 +1,6 @@
 """Applies a stencil along one dimension of a variable, without copying it."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -18,18 +18,21 @@ def mixes(stencil: Stencil) -> bool:
 
 
 def resample(variable: xr.Variable, dim: Hashable, stencil: Stencil, outside: Any) -> xr.Variable:
+    return _pick_or_blend(lambda index: take(variable, dim, index, outside), dim, stencil)
+
+
+def _pick_or_blend(
+    pick: Callable[[Array], xr.Variable], dim: Hashable, stencil: Stencil
+) -> xr.Variable:
     if not mixes(stencil):
-        return take(variable, dim, stencil.heaviest(), outside)
-    corners = np.where(stencil.weight > 0, stencil.index, stencil.heaviest())
-    return _blend([take(variable, dim, index, np.nan) for index in corners], dim, stencil)
+        return pick(stencil.heaviest())
 
-
-def _blend(corners: list[xr.Variable], dim: Hashable, stencil: Stencil) -> xr.Variable:
     def mix(first: Array, second: Array, fraction: Array) -> Array:
         with np.errstate(all="ignore"):
             mixed = (1 - fraction) * first + fraction * second
         return np.where(is_present(first) & is_present(second), mixed, np.nan)
 
+    corners = map(pick, np.where(stencil.weight > 0, stencil.index, stencil.heaviest()))
     return elementwise(mix, *corners, xr.Variable((dim,), stencil.weight[1]), dtype=np.float64)
 
 
@@ -50,7 +53,4 @@ def resample_runs(
         choice = xr.Variable((run,), np.searchsorted(needed, leads).clip(max=len(needed) - 1))
         return elementwise(lambda c, *p: np.choose(c, p), choice, *parts, dtype=parts[0].dtype)
 
-    if not mixes(stencil):
-        return pick(stencil.heaviest())
-    corners = np.where(stencil.weight > 0, stencil.index, stencil.heaviest())
-    return _blend([pick(steps) for steps in corners], run, stencil)
+    return _pick_or_blend(pick, run, stencil)
