@@ -4,39 +4,51 @@ import bisect
 import itertools
 import math
 import operator
-import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 import dask
 import dask.array as da
 import numpy as np
 
-from oceanverify.chunks.arrays import Named, is_lazy, same_chunks, unique_name, with_all_axes
-from oceanverify.chunks.sharing import InOneProcess, Totals
+from oceanverify.chunks.arrays import (
+    Named,
+    is_lazy,
+    same_chunks,
+    thread_count,
+    unique_name,
+    with_all_axes,
+)
+from oceanverify.chunks.sharing import Claims, InOneProcess, Totals
 
-Piece = tuple[dict[str, Any], tuple[int, ...]]  # a chunk of each operand, and perhaps its place
+Sources = Mapping[str, Any]  # a chunk of each operand, with one axis for each dimension
 GROUP_AXIS = -1
-# A task folds this much input into one state, when the state is large beside a chunk.
+# A task folds about this much input into one state, when the state is large beside a chunk.
 FOLDED_BYTES = 128e6
 MOST_CHUNKS = 32
 LARGE_STATE = 8e6  # bytes
 
 
-@dataclass(frozen=True)
-class Tree:
-    """The functions of a reduction. Operands reach them with one axis for each dimension."""
+class Reduction(Protocol):
+    """What `engine.jobs.Job` offers."""
 
-    results: Callable[[Mapping[str, Any]], Sequence[np.ndarray]]
-    partial: Callable[[Mapping[str, Any]], Any]
-    blank: Callable[[Mapping[str, Any]], Any]
-    add_to: Callable[[Any, Any, Mapping[str, Any]], None]
-    merge: Callable[[Sequence[Any]], Any]
-    finish: Callable[[Sequence[Any]], Sequence[np.ndarray]]
-    bytes_per_cell: int
-    whole: bool
+    @property
+    def kept(self) -> tuple[bool, ...]: ...
+    @property
+    def result_groups(self) -> int: ...
+    @property
+    def dtypes(self) -> list[Any]: ...
+    @property
+    def whole(self) -> bool: ...
+    @property
+    def bytes_per_cell(self) -> int: ...
+    def results(self, sources: Sources, threads: int) -> list[np.ndarray]: ...
+    def partial(self, sources: Sources) -> Any: ...
+    def blank(self, sources: Sources) -> Any: ...
+    def add_to(self, total: Any, claim: Claims, sources: Sources) -> None: ...
+    def merge(self, partials: Sequence[Any]) -> Any: ...
+    def finish(self, partials: Sequence[Any], threads: int) -> list[np.ndarray]: ...
 
 
 class Joined:
@@ -59,46 +71,31 @@ class Joined:
         return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, self._axis)
 
 
-def fold_chunks(
-    operands: Mapping[str, Named],
-    kept: tuple[bool, ...],
-    groups: int,
-    dtypes: Sequence[Any],
-    tree: Tree,
-) -> list[Any]:
+def fold_chunks(operands: Mapping[str, Named], job: Reduction) -> list[Any]:
     """Lazy outputs of shape (groups, *kept), from arrays and the axes that each one has."""
-    axes = tuple(range(len(kept)))
-    kept_axes = tuple(axis for axis in axes if kept[axis])
-    reduced = tuple(axis for axis in axes if not kept[axis])
-    chunks, arrays = _common_chunks(operands, reduced if tree.whole else ())
+    axes = tuple(range(len(job.kept)))
+    kept_axes = tuple(axis for axis in axes if job.kept[axis])
+    reduced = tuple(axis for axis in axes if not job.kept[axis])
+    chunks, arrays = _common_chunks(operands, reduced if job.whole else ())
     join = max(reduced, key=lambda axis: len(chunks[axis]), default=0)
     joined = [name for name, (_, own) in arrays.items() if join in own]
-    is_tree = not tree.whole and any(len(chunks[axis]) > 1 for axis in reduced)
-    state_bytes = tree.bytes_per_cell * math.prod(max(chunks[axis]) for axis in kept_axes)
-    is_large = is_tree and state_bytes > LARGE_STATE
     layout = [(name, own) for name, (_, own) in arrays.items()]
-    places = [(da.arange(len(chunks[axis]), chunks=1), (axis,)) for axis in axes if is_large]
-    pieces = _blockwise(
-        partial(_as_piece, layout, len(axes)), axes, [*arrays.values(), *places], reduced
-    )
-    if not is_tree:
-        finished = _blockwise(
-            partial(_fold_results, tree, joined, join), kept_axes, [(pieces, axes)]
-        )
+    pieces = _blockwise(partial(_as_sources, layout, len(axes)), axes, [*arrays.values()], reduced)
+    threads = thread_count()  # for the tasks that nothing runs beside
+    if job.whole or all(len(chunks[axis]) == 1 for axis in reduced):
+        task = partial(_fold_results, job, threads if job.whole else 1, joined, join)
+        finished = _blockwise(task, kept_axes, [(pieces, axes)])
     else:
+        state_bytes = job.bytes_per_cell * math.prod(max(chunks[axis]) for axis in kept_axes)
         chunk_bytes = sum(math.prod(arrays[n][0].chunksize) * arrays[n][0].itemsize for n in joined)
-        run = 1
-        if state_bytes > chunk_bytes / 16 or chunk_bytes < 1e6:
-            run = min(max(int(FOLDED_BYTES // chunk_bytes), 2), MOST_CHUNKS)
+        is_large = state_bytes > LARGE_STATE
         totals = dask.delayed(InOneProcess(), unique_name("verify-totals"))() if is_large else None
-        states = _in_runs(
-            partial(_fold_state, tree, joined, join, kept), [(totals, None)], pieces, join, run
-        )
+        run = _run_length(chunks[join], chunk_bytes, state_bytes)
         finished = da.reduction(
-            states,
+            _in_runs(partial(_fold_state, job, joined, join), totals, pieces, join, run),
             partial(_gather, operator.itemgetter(0)),
-            partial(_gather, partial(_as_tuple, tree.finish)),
-            combine=partial(_gather, tree.merge),
+            partial(_gather, partial(_finish, job, threads)),
+            combine=partial(_gather, job.merge),
             axis=reduced,
             keepdims=True,
             dtype=np.float64,
@@ -113,14 +110,24 @@ def fold_chunks(
             partial(_output, position),
             (GROUP_AXIS, *kept_axes),
             *(finished, axes if finished.ndim == len(axes) else kept_axes),
-            new_axes={GROUP_AXIS: groups},
+            new_axes={GROUP_AXIS: job.result_groups},
             name=unique_name("verify-result"),
             meta=np.empty((0,) * (1 + len(kept_axes)), dtype),
             align_arrays=False,
             concatenate=False,
         )
-        for position, dtype in enumerate(dtypes)
+        for position, dtype in enumerate(job.dtypes)
     ]
+
+
+def _run_length(steps: Sequence[int], chunk_bytes: int, state_bytes: int) -> int:
+    """How many neighbouring chunks a task folds."""
+    if state_bytes <= chunk_bytes / 16 and chunk_bytes >= 1e6:
+        return 1
+    run = min(max(FOLDED_BYTES / chunk_bytes, 2), MOST_CHUNKS, len(steps))
+    together = 8 // math.gcd(max(steps), 8)  # the kernels take eight steps at a time
+    nearest = together * round(run / together)
+    return nearest if 0 < nearest <= 1.3 * run else int(run)
 
 
 def _blockwise(
@@ -139,19 +146,23 @@ def _blockwise(
     )
 
 
-def _in_runs(function: Any, first: Sequence[Named], array: Any, axis: int, run: int) -> Any:
-    """One task for each `run` of neighbouring blocks."""
-    count, axes = array.numblocks[axis], tuple(range(array.ndim))
-    if run == 1:
-        return _blockwise(function, axes, [*first, (array, axes)])
+def _in_runs(fold: Any, totals: Any, pieces: Any, axis: int, run: int) -> Any:
+    """One task for each `run` of neighbouring blocks, which is told where it lies."""
+    count = pieces.numblocks[axis]
     full = count - count % run
     runs = [slice(i, full, run) for i in range(run * (full > 0))]
     rest = [slice(i, i + 1) for i in range(full, count)]
-    before = (slice(None),) * axis
-    parts = (
-        [(array.blocks[(*before, pick)], axes) for pick in picks] for picks in (runs, rest) if picks
-    )
-    return da.concatenate([_blockwise(function, axes, [*first, *inputs]) for inputs in parts], axis)
+    before, axes = (slice(None),) * axis, tuple(range(pieces.ndim))
+    parts = []
+    for part, picks in enumerate(filter(None, (runs, rest))):
+        members = [pieces.blocks[(*before, pick)] if run > 1 else pieces for pick in picks]
+        places = [
+            (da.arange(size, chunks=1), (axis,))
+            for axis, size in enumerate(members[0].numblocks if totals is not None else ())
+        ]
+        inputs = [(totals, None), *((member, axes) for member in members), *places]
+        parts.append(_blockwise(partial(fold, part, len(members)), axes, inputs))
+    return da.concatenate(parts, axis)
 
 
 def _common_chunks(
@@ -171,44 +182,47 @@ def _common_chunks(
     return chunks, {name: (a, operands[name][1]) for name, a in zip(operands, arrays, strict=True)}
 
 
-def _as_piece(layout: Sequence[Any], ndim: int, *blocks: Any) -> Piece:
-    named = zip(layout, blocks, strict=False)
-    sources = {name: with_all_axes(_flat(block)[0], own, ndim) for (name, own), block in named}
-    return sources, tuple(int(index[0]) for index in blocks[len(layout) :])
+def _as_sources(layout: Sequence[Any], ndim: int, *blocks: Any) -> Sources:
+    named = zip(layout, blocks, strict=True)
+    return {name: with_all_axes(_flat(block)[0], own, ndim) for (name, own), block in named}
 
 
-def _as_tuple(function: Any, *arguments: Any) -> tuple[Any, ...]:
-    """Dask's own nesting is in lists, so ours must not be."""
-    return tuple(function(*arguments))
-
-
-def _joined(names: Sequence[str], axis: int, blocks: Sequence[Any]) -> dict[str, Any]:
-    run = [sources for sources, _ in _flat(list(blocks))]
+def _joined(names: Sequence[str], axis: int, blocks: Sequence[Any]) -> Sources:
+    run = _flat(list(blocks))
     return run[0] | {
         name: Joined([each[name] for each in run], axis) for name in names if len(run) > 1
     }
 
 
-def _fold_results(tree: Tree, names: Sequence[str], axis: int, *blocks: Any) -> tuple[Any, ...]:
-    return tuple(tree.results(_joined(names, axis, blocks)))
+def _fold_results(
+    job: Reduction, threads: int, names: Sequence[str], axis: int, *blocks: Any
+) -> tuple[Any, ...]:
+    return tuple(job.results(_joined(names, axis, blocks), threads))
 
 
 def _fold_state(
-    tree: Tree,
+    job: Reduction,
     names: Sequence[str],
     axis: int,
-    kept: tuple[bool, ...],
+    part: int,
+    count: int,
     totals: Totals | None,
-    *run: Piece,
+    *blocks: Any,
 ) -> Any:
-    sources, place = _joined(names, axis, run), run[0][1]
+    sources = _joined(names, axis, blocks[:count])
     if not totals:
-        return tree.partial(sources)
-    total, lock = totals.once(
-        ("total", *itertools.compress(place, kept)), lambda: (tree.blank(sources), threading.Lock())
+        return job.partial(sources)
+    place = [int(index[0]) for index in blocks[count:]]
+    total, claims = totals.once(
+        ("total", *itertools.compress(place, job.kept)), lambda: (job.blank(sources), Claims())
     )
-    totals.once(("added", *place), lambda: tree.add_to(total, lock, sources))
+    totals.once(("added", part, *place), lambda: job.add_to(total, claims, sources))
     return total
+
+
+def _finish(job: Reduction, threads: int, states: Sequence[Any]) -> tuple[Any, ...]:
+    """Dask's own nesting is in lists, so ours must not be."""
+    return tuple(job.finish(states, threads))
 
 
 def _flat(nested: Any) -> list[Any]:

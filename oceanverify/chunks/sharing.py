@@ -5,9 +5,12 @@ flight do. Tasks that run in one process add to a single state instead.
 """
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
+
+Box = tuple[slice, ...]
 
 
 class Totals:
@@ -21,6 +24,30 @@ class Totals:
             if key not in self._made:
                 self._made[key] = make()
             return self._made[key]
+
+
+class Claims:
+    """Locks on boxes of an array, so that threads can work on different parts of it at once."""
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._held: list[Box] = []
+
+    @contextmanager
+    def __call__(self, box: Box) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: not any(_overlap(box, held) for held in self._held))
+            self._held.append(box)
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._held.remove(box)
+                self._changed.notify_all()
+
+
+def _overlap(first: Box, second: Box) -> bool:
+    return all(a.start < b.stop and b.start < a.stop for a, b in zip(first, second, strict=True))
 
 
 class InOneProcess:

@@ -59,6 +59,15 @@ class Block:
         cells = np.arange(count).reshape(self.kept_shape)
         return cells if self.labels is None else cells + self.labels.astype(np.int64) * count
 
+    def flat(self, array: Array) -> Array:
+        """A value for each pair, as a kernel reads them: on one axis, and read-only."""
+        return read_only(np.broadcast_to(array, self.shape).ravel())
+
+    def flat_weights_and_cells(self) -> list[Array]:
+        """As `flat` gives them, but one item where it holds for every pair."""
+        arrays = np.ones(1) if self.weights is None else self.weights, self.cells()
+        return [read_only(a.ravel()) if a.size == 1 else self.flat(a) for a in arrays]
+
     def admitted(self) -> Array:
         """True where the gates, the groups and the weights let a pair in."""
         tests = [gate.passes() for gate in self.gates]
@@ -120,6 +129,13 @@ class Recipe:
         for edit in self.edits:
             block = edit(block)
         return block
+
+
+def read_only(array: Array) -> Array:
+    """Numba compiles anew for a read-only array, so kernels get nothing else."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _of_group(by_group: Array, labels: Array) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 
 from oceanverify.engine.blocks import Block
+from oceanverify.engine.jobs import Reducer
 from oceanverify.engine.reduce import Cells, reduce
 from oceanverify.engine.sample import Sample
 from oceanverify.engine.tiles import in_tiles
@@ -35,7 +36,7 @@ def as_rows(block: Block, arrays: Sequence[Array]) -> Iterator[tuple[slice, list
             yield slice(group * count, (group + 1) * count), [table[:, columns] for table in tables]
 
 
-class _Whole:
+class _Whole(Reducer):
     whole = True
     slab_pairs = 3 << 17  # in smaller slabs, threads wait on each other for the interpreter
 
@@ -43,8 +44,10 @@ class _Whole:
         self.outputs = dict.fromkeys(names, np.float64)
         self.fields, self.values, self.statistic = len(names), values, statistic
 
-    def fold(self, blocks: Iterable[Block], cells: int) -> Sequence[Array]:
-        state = np.full((self.fields, cells), np.nan)
+    def empty(self, cells: int) -> Array:
+        return np.full((self.fields, cells), np.nan)
+
+    def fold(self, state: Array, blocks: Iterable[Block]) -> None:
         for block in blocks:
             with np.errstate(all="ignore"):
                 arrays = block.only_usable(*self.values(block), other=np.inf)
@@ -53,13 +56,6 @@ class _Whole:
                 )
                 for place, rows in as_rows(block, arrays + weights):
                     state[:, place] = self.statistic(*rows, *([] if weights else [None]))
-        return list(state)
-
-    def merge(self, into: Array, other: Array, cells: Array) -> None:
-        raise NotImplementedError("whole samples are never split")
-
-    def finish(self, state: Sequence[Array]) -> Sequence[Array]:
-        return state
 
 
 def pairs_per_cell(sample: Sample) -> int:

@@ -68,11 +68,12 @@ def grouping(name: str, labels: xr.Variable, how: Any) -> Grouping:
         )
     if how is not None:
         return _by_grouper(name, labels, how)
-    codes, groups = _distinct(labels.values.ravel())
+    codes, groups = distinct(labels.values.ravel())
     return Grouping(name, groups, xr.Variable(labels.dims, codes.reshape(labels.shape)))
 
 
-def _distinct(values: Array) -> tuple[Array, Array]:
+def distinct(values: Array) -> tuple[Array, Array]:
+    """Each value's position among the sorted distinct values, and those."""
     if values.dtype.kind == "i" and values.size:
         lowest = int(values.min())
         if int(values.max()) - lowest < 4 * values.size:  # counting is quicker than hashing
@@ -120,8 +121,8 @@ def _bin_numbers(edges: Array, wraps: bool, values: Array) -> Array:
 def _by_grouper(name: str, labels: xr.Variable, grouper: Grouper) -> Grouping:
     values, order = labels, None
     if isinstance(grouper, Resampler):  # it needs sorted times; points are not
-        order, distinct = _distinct(labels.values.ravel())
-        values = xr.Variable(name, distinct)
+        order, times = distinct(labels.values.ravel())
+        values = xr.Variable(name, times)
     coords: dict[Hashable, Any] = {name: values} if values.dims == (name,) else {}
     encoded = grouper.reset().factorize(xr.DataArray(values, coords, name=name))
     codes = encoded.codes.variable.to_base_variable()

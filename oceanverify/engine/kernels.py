@@ -5,7 +5,8 @@ the output. Along a row the forecast and the observation are contiguous, and the
 have a step, which is 0 where they are broadcast. So any choice of dimensions reaches the same two
 loops, and nothing is expanded.
 
-Each cell sums its values minus a shift that follows the running mean, which keeps one pass stable.
+New values are summed about their cell's mean so far, which keeps one pass stable, and those sums
+then update the moments in place.
 """
 
 from typing import Any
@@ -20,17 +21,19 @@ from oceanverify.compiled import kernel, step, summing_step
 Array = np.ndarray
 # Columns of the table of rows.
 FORECAST, OBSERVATION, GATE, SECOND_GATE, WEIGHTS, LABELS, CELL = range(7)
-# Rows of the running sums. `settle` turns each shift into a mean and each square into a variance.
-N, SHIFT, SQUARE, ABS_SHIFT, ABS_SQUARE, SUM, ABS_SUM, WEIGHT, SQUARED_WEIGHT, PEAK = range(10)
+# The moments are a tuple of these arrays. Without weights, the first three are all the count.
+# Those that are not wanted have no items.
+N, WEIGHT, SQUARED_WEIGHT, MEAN, VARIANCE, ABS_MEAN, ABS_VARIANCE, PEAK = range(8)
+# A tile has a shift in place of each mean, squares about it in place of each variance, and these.
+_SUM, _ABS_SUM, _STAGED_WEIGHTS = 7, 8, 9
 
 TILE = 4096  # values of a row at a time, so that their sums stay in cache
-DEPTH = 4  # rows that `_add_across` folds into each update of the sums
-RECENTRE_EVERY = 128  # values
-# A tile is one flat array: the sums, then the rows' weights. Fixed offsets prove to the compiler
-# that these do not overlap, and the padding keeps them in different cache sets.
-PITCH = TILE + 24
-_WEIGHTS = (PEAK + 1) * PITCH
-TILE_SPACE = _WEIGHTS + DEPTH * PITCH
+DEPTH = 8  # rows that `_add_across` folds into each update of the tile
+RECENTRE_EVERY = 128  # rows
+# A tile is one flat array. Fixed offsets prove to the compiler that its rows do not overlap, and
+# the padding keeps them in different cache sets.
+PITCH = TILE + 64
+TILE_SPACE = (_STAGED_WEIGHTS + DEPTH) * PITCH
 _as_tuple: Any = unchecked.to_fixed_tuple  # values in registers, which no store can change
 _STARTS = 2 * DEPTH
 _LARGEST = np.float32(LARGEST_VALUE)  # so that float32 data are tested at twice the width
@@ -60,8 +63,7 @@ def _close_gate(keep: Array, gate: Array, start: int, stride: int, lowest: int, 
 def _admit(keep: Array, gates: Any, row: Array, first: int) -> bool:
     """Mark the pairs that pass both gates. False, with `keep` stale, if none does."""
     gate, second_gate, steps, limits = gates
-    for i in range(keep.size):
-        keep[i] = 1
+    _fill(keep, 1)
     for g in range(2):
         stride = steps[GATE + g]
         start = row[GATE + g] + first * stride
@@ -73,25 +75,30 @@ def _admit(keep: Array, gates: Any, row: Array, first: int) -> bool:
 
 
 @step
+def _fill(into: Array, value: Any) -> None:
+    for i in range(into.size):
+        into[i] = value
+
+
+@step
 def _copy(into: Array, source: Array, start: int, stride: int) -> None:
     row = source[start:]
     if stride == 1:
         for i in range(into.size):
             into[i] = row[i]
     elif stride == 0:
-        for i in range(into.size):
-            into[i] = row[0]
+        _fill(into, row[0])
     else:
         for i in range(into.size):
             into[i] = source[uint64(start + i * stride)]
 
 
 @step
-def _pair(forecast: float, observation: float, kept: int, weight: float, mix: Any) -> Any:
-    """A pair's value, whether it is usable, and its weight."""
+def _pair(forecast: float, observation: float, kept: int, weight: float, sign: float) -> Any:
+    """A pair's value, whether it is usable, and its weight. `sign` is -1, or 0 for one side."""
     has_weight = weight < LARGEST_VALUE
     usable = (kept != 0) & (abs(forecast) + abs(observation) < _LARGEST) & has_weight
-    value = mix[0] * np.float64(forecast) + mix[1] * np.float64(observation)
+    value = np.float64(forecast) + sign * np.float64(observation)
     return value, usable, weight if has_weight else 0.0
 
 
@@ -119,36 +126,26 @@ def _counts(pair: Any) -> Any:
 
 
 @step
-def _store(sums: Array, cell: int, pitch: int, new: Any, weights: Any) -> None:
-    sums[N * pitch + cell] += new[0]
-    if weights is not None:
-        sums[WEIGHT * pitch + cell] += new[1]
-        sums[SQUARED_WEIGHT * pitch + cell] += new[2]
-    sums[SUM * pitch + cell] += new[3]
-    sums[SQUARE * pitch + cell] += new[4]
-    sums[ABS_SUM * pitch + cell] += new[5]
-    sums[ABS_SQUARE * pitch + cell] += new[6]
-
-
-@step
-def _recentre(cell: Array, weights: Any) -> None:
-    """Move one cell's shifts to its means."""
-    weight = cell[N if weights is None else WEIGHT]
-    if weight > 0:
-        for shift, plain, square in ((SHIFT, SUM, SQUARE), (ABS_SHIFT, ABS_SUM, ABS_SQUARE)):
-            moved = (cell[shift] + cell[plain] / weight) - cell[shift]
-            cell[square] += moved * (moved * weight - 2 * cell[plain])
-            cell[plain] -= moved * weight
-            cell[shift] += moved
+def _updated(before: float, after: float, shift: float, variance: float, sums: Any) -> Any:
+    """A mean and a variance, once the weight has grown and new values have these sums about it."""
+    moved = sums[0] / after
+    variance = ((variance * before if before > 0 else 0.0) + sums[1]) / after - moved * moved
+    return shift + moved, 0.0 if variance < 0 else variance
 
 
 @step
 def _staged(rows: Any, weights: Any, k: int, i: int) -> Any:
     """The pair in column `i` of the `k`th staged row."""
-    forecast, observation, mix, starts, keep, tile = rows
+    forecast, observation, sign, starts, keep, tile = rows
     at_f, at_o = uint64(starts[k] + i), uint64(starts[DEPTH + k] + i)
-    weight = 1.0 if weights is None else tile[_WEIGHTS + k * PITCH + i]
-    return _pair(forecast[at_f], observation[at_o], keep[k * PITCH + i], weight, mix)
+    weight = 1.0 if weights is None else tile[(_STAGED_WEIGHTS + k) * PITCH + i]
+    return _pair(forecast[at_f], observation[at_o], keep[k * PITCH + i], weight, sign)
+
+
+@step
+def _four_staged(rows: Any, weights: Any, k: int, i: int) -> Any:
+    a, b = _staged(rows, weights, k, i), _staged(rows, weights, k + 1, i)
+    return a, b, _staged(rows, weights, k + 2, i), _staged(rows, weights, k + 3, i)
 
 
 @step
@@ -157,74 +154,134 @@ def _either(pair: Any, otherwise: float) -> float:
 
 
 @summing_step
-def _add_across(
-    tile: Array, size: int, values: Any, staged: Array, keep: Array, weights: Any
-) -> None:
-    """Add four rows to a tile's sums, one column to each cell."""
-    rows = values[0], values[1], values[2], _as_tuple(staged, _STARTS), keep, tile
-    for i in range(min(size, TILE)):  # the bound shows that the tile's rows cannot run together
-        a, b = _staged(rows, weights, 0, i), _staged(rows, weights, 1, i)
-        c, d = _staged(rows, weights, 2, i), _staged(rows, weights, 3, i)
-        first = _either(a, _either(b, _either(c, _either(d, 0.0))))
-        empty = tile[(N if weights is None else WEIGHT) * PITCH + i] == 0
-        shifts = tile[SHIFT * PITCH + i], tile[ABS_SHIFT * PITCH + i]
-        shifts = (first, abs(first)) if empty else shifts
-        new = _added(_added(_added(_added(_NO_SUMS, a, shifts), b, shifts), c, shifts), d, shifts)
-        tile[SHIFT * PITCH + i], tile[ABS_SHIFT * PITCH + i] = shifts
-        _store(tile, i, PITCH, new, weights)
+def _added_four(sums: Any, shifts: Any, mass: float, pairs: Any, weights: Any) -> Any:
+    """The sums and the shifts after four more pairs. An empty cell's shift is its first value."""
+    a, b, c, d = pairs
+    first = _either(a, _either(b, _either(c, _either(d, 0.0))))
+    shifts = (first, abs(first)) if mass + sums[_mass(weights)] == 0 else shifts
+    return _added(_added(_added(_added(sums, a, shifts), b, shifts), c, shifts), d, shifts), shifts
+
+
+@step
+def _mass(weights: Any) -> int:
+    return N if weights is None else WEIGHT
 
 
 @summing_step
-def _sum_along(cell: Array, mass: float, f: Array, o: Array, keep: Array, w: Any, mix: Any) -> Any:
-    """The sums of a stretch of pairs, about the shifts of their cell."""
+def _add_across(
+    tile: Array, size: int, values: Any, staged: Array, keep: Array, weights: Any
+) -> None:
+    """Add the staged rows to a tile's sums, one column to each cell."""
+    rows = values[0], values[1], values[2], _as_tuple(staged, _STARTS), keep, tile
+    for i in range(min(size, TILE)):  # the bound shows that the tile's rows cannot run together
+        mass = tile[_mass(weights) * PITCH + i]
+        new, shifts = _NO_SUMS, (tile[MEAN * PITCH + i], tile[ABS_MEAN * PITCH + i])
+        new, shifts = _added_four(new, shifts, mass, _four_staged(rows, weights, 0, i), weights)
+        new, shifts = _added_four(new, shifts, mass, _four_staged(rows, weights, 4, i), weights)
+        tile[MEAN * PITCH + i], tile[ABS_MEAN * PITCH + i] = shifts
+        tile[N * PITCH + i] += new[0]
+        if weights is not None:
+            tile[WEIGHT * PITCH + i] += new[1]
+            tile[SQUARED_WEIGHT * PITCH + i] += new[2]
+        tile[_SUM * PITCH + i] += new[3]
+        tile[VARIANCE * PITCH + i] += new[4]
+        tile[_ABS_SUM * PITCH + i] += new[5]
+        tile[ABS_VARIANCE * PITCH + i] += new[6]
+
+
+@step
+def _load_tile(tile: Array, size: int, moments: Any, cell: int, weights: Any) -> None:
+    for row in range(1 if weights is None else MEAN):
+        _copy(tile[row * PITCH :][:size], moments[row], cell, 1)
+    for mean, plain in ((MEAN, _SUM), (ABS_MEAN, _ABS_SUM)):
+        if moments[mean].size:
+            _copy(tile[mean * PITCH :][:size], moments[mean], cell, 1)
+        else:
+            _fill(tile[mean * PITCH :][:size], 0.0)
+        _fill(tile[plain * PITCH :][:size], 0.0)
+        _fill(tile[(mean + 1) * PITCH :][:size], 0.0)
+
+
+@step
+def _store_tile(tile: Array, size: int, moments: Any, cell: int, weights: Any) -> None:
+    before, after = moments[WEIGHT][cell:], tile[_mass(weights) * PITCH :]
+    for mean, plain in ((MEAN, _SUM), (ABS_MEAN, _ABS_SUM)):
+        means, variances = moments[mean][cell:], moments[mean + 1][cell:]
+        shifts, sums, squares = (
+            tile[mean * PITCH :],
+            tile[plain * PITCH :],
+            tile[(mean + 1) * PITCH :],
+        )
+        for i in range(min(size, means.size)):
+            new = sums[i], squares[i]
+            means[i], variances[i] = _updated(before[i], after[i], shifts[i], variances[i], new)
+    for row in range(1 if weights is None else MEAN):
+        _copy(moments[row][cell:][:size], tile, row * PITCH, 1)
+
+
+@summing_step
+def _sum_along(
+    shifts: Any, mass: float, f: Array, o: Array, keep: Array, w: Any, sign: float
+) -> Any:
+    """The sums of a stretch of pairs, and the shifts that they are about."""
     if mass == 0:
+        shifts = 0.0, 0.0
         for i in range(keep.size):
-            pair = _pair(f[i], o[i], keep[i], 1.0 if w is None else w[i], mix)
+            pair = _pair(f[i], o[i], keep[i], 1.0 if w is None else w[i], sign)
             if _counts(pair):
-                cell[SHIFT], cell[ABS_SHIFT] = pair[0], abs(pair[0])
+                shifts = pair[0], abs(pair[0])
                 break
-    shifts, new = (cell[SHIFT], cell[ABS_SHIFT]), _NO_SUMS
+    new = _NO_SUMS
     for i in range(keep.size):
-        new = _added(new, _pair(f[i], o[i], keep[i], 1.0 if w is None else w[i], mix), shifts)
-    return new
+        new = _added(new, _pair(f[i], o[i], keep[i], 1.0 if w is None else w[i], sign), shifts)
+    return new, shifts
 
 
 @step
 def _add_along(
-    cell: Array, f: Array, o: Array, keep: Array, weights: Any, at: int, varies: bool, mix: Any
+    moments: Any, cell: int, sides: Any, keep: Array, weights: Any, at: int, varies: bool
 ) -> None:
     """Add a stretch of pairs to one cell. Its weights start `at`."""
+    (f, o, sign), before = sides, moments[WEIGHT][cell]
+    means, abs_means = moments[MEAN], moments[ABS_MEAN]
+    shifts = means[cell] if means.size else 0.0, abs_means[cell] if abs_means.size else 0.0
     if weights is None:
-        new = _sum_along(cell, cell[N], f, o, keep, None, mix)
+        new, shifts = _sum_along(shifts, before, f, o, keep, None, sign)
     elif varies:
-        new = _sum_along(cell, cell[WEIGHT], f, o, keep, weights[at:], mix)
+        new, shifts = _sum_along(shifts, before, f, o, keep, weights[at:], sign)
     elif weights[at] < LARGEST_VALUE:  # one weight for the row, as area has on a regular grid
-        w = weights[at]
-        n, _, _, plain, square, abs_plain, abs_square = _sum_along(
-            cell, cell[WEIGHT], f, o, keep, None, mix
-        )
-        new = n, w * n, w * w * n, w * plain, w * square, w * abs_plain, w * abs_square
+        w, (new, shifts) = weights[at], _sum_along(shifts, before, f, o, keep, None, sign)
+        new = new[0], w * new[0], w * w * new[0], w * new[3], w * new[4], w * new[5], w * new[6]
     else:
         return
-    before = int(cell[N])
-    _store(cell, 0, 1, new, weights)
-    if before % RECENTRE_EVERY + new[0] >= RECENTRE_EVERY:
-        _recentre(cell, weights)
+    moments[N][cell] += new[0]
+    if weights is not None:
+        moments[WEIGHT][cell] += new[1]
+        moments[SQUARED_WEIGHT][cell] += new[2]
+    after = moments[WEIGHT][cell]
+    if means.size:
+        variances = moments[VARIANCE]
+        means[cell], variances[cell] = _updated(before, after, shifts[0], variances[cell], new[3:5])
+    if abs_means.size:
+        variances = moments[ABS_VARIANCE]
+        updated = _updated(before, after, shifts[1], variances[cell], new[5:])
+        abs_means[cell], variances[cell] = updated
 
 
 @step
 def _raise_peaks(
     peaks: Array, across: int, sides: Any, keep: Array, weights: Any, at: int, stride: int
 ) -> None:
-    f, o, mix = sides
+    f, o, sign = sides
     for i in range(keep.size):
-        pair = _pair(f[i], o[i], keep[i], 1.0 if weights is None else weights[at + i * stride], mix)
-        peaks[i * across] = max(peaks[i * across], abs(_either(pair, 0.0)))
+        weight = 1.0 if weights is None else weights[uint64(at + i * stride)]
+        pair, peak = _pair(f[i], o[i], keep[i], weight, sign), peaks[i * across]
+        peaks[i * across] = abs(pair[0]) if _counts(pair) & (not abs(pair[0]) <= peak) else peak
 
 
 @kernel
 def fold_across(
-    sums: Array,
+    moments: Any,
     forecast: Array,
     observation: Array,
     gate: Array,
@@ -233,25 +290,22 @@ def fold_across(
     rows: Array,
     steps: Array,
     limits: Array,
-    mix: tuple[float, float],
+    sign: float,
     length: int,
-    peaks: bool,
-    tile: Array,
     keep: Array,
+    tile: Array,
 ) -> None:
     """Fold rows that run along kept dimensions. Rows of the same cells must be adjacent."""
     gates, stride = (gate, second_gate, steps, limits), steps[WEIGHTS]
-    used = PEAK + 1 if peaks else WEIGHT if weights is None else PEAK
     starts = np.zeros(_STARTS, np.int64)
     top = 0
     while top < len(rows):
         cells, bottom = rows[top, CELL], top
-        while bottom < len(rows) and rows[bottom, CELL] == cells:
+        while bottom < min(len(rows), top + RECENTRE_EVERY) and rows[bottom, CELL] == cells:
             bottom += 1
         for first in range(0, length, TILE):
             size, cell, staged = min(TILE, length - first), cells + first, 0
-            for k in range(used):
-                _copy(tile[k * PITCH :][:size], sums[k], cell, 1)
+            _load_tile(tile, size, moments, cell, weights)
             for r in range(top, bottom):
                 kept = keep[staged * PITCH :][:size]
                 if _admit(kept, gates, rows[r], first):
@@ -259,29 +313,43 @@ def fold_across(
                     at_w = rows[r, WEIGHTS] + first * stride
                     starts[staged], starts[DEPTH + staged] = at_f, at_o
                     if weights is not None:
-                        _copy(tile[_WEIGHTS + staged * PITCH :][:size], weights, at_w, stride)
-                    if peaks:
-                        sides = forecast[at_f:], observation[at_o:], mix
-                        _raise_peaks(tile[PEAK * PITCH :], 1, sides, kept, weights, at_w, stride)
+                        into = tile[(_STAGED_WEIGHTS + staged) * PITCH :][:size]
+                        _copy(into, weights, at_w, stride)
+                    if moments[PEAK].size:
+                        sides = forecast[at_f:], observation[at_o:], sign
+                        _raise_peaks(moments[PEAK][cell:], 1, sides, kept, weights, at_w, stride)
                     staged += 1
                 if staged == DEPTH or (staged and r == bottom - 1):
                     for k in range(staged, DEPTH):  # fill up with the first row, shut out
                         starts[k], starts[DEPTH + k] = starts[0], starts[DEPTH]
-                        for i in range(size):
-                            keep[uint64(k * PITCH + i)] = 0
-                    _add_across(tile, size, (forecast, observation, mix), starts, keep, weights)
+                        _fill(keep[k * PITCH :][:size], 0)
+                    _add_across(tile, size, (forecast, observation, sign), starts, keep, weights)
                     staged = 0
-                if (r - top + 1) % RECENTRE_EVERY == 0:
-                    for i in range(size):
-                        _recentre(tile[i::PITCH], weights)
-            for k in range(used):
-                _copy(sums[k, cell:][:size], tile, k * PITCH, 1)
+            _store_tile(tile, size, moments, cell, weights)
         top = bottom
+
+
+@step
+def _stretch_end(labels: Array, start: int, stride: int, left: int, size: int) -> int:
+    """Where the label that is at `left` changes."""
+    if stride == 0:
+        return size
+    label, right = labels[uint64(start + left * stride)], left + 1
+    while right < size and labels[uint64(start + right * stride)] == label:
+        right += 1
+        while stride == 1 and right - left & 63 == 8 and right + 64 <= size:  # long, so hurry
+            ahead, differences = labels[start + right :], np.int32(0)
+            for i in range(64):
+                differences = np.int32(differences | ahead[i] ^ label)
+            if differences:
+                break
+            right += 64
+    return right
 
 
 @kernel
 def fold_along(
-    sums: Array,
+    moments: Any,
     forecast: Array,
     observation: Array,
     gate: Array,
@@ -290,9 +358,8 @@ def fold_along(
     rows: Array,
     steps: Array,
     limits: Array,
-    mix: tuple[float, float],
+    sign: float,
     length: int,
-    peaks: bool,
     keep: Array,
     labels: Array,
     cells_per_label: int,
@@ -307,30 +374,16 @@ def fold_along(
             start, left = rows[r, LABELS] + first * steps[LABELS], 0
             while left < size:
                 label = labels[uint64(start + left * steps[LABELS])]
-                right = left + 1 if steps[LABELS] else size
-                while right < size and labels[uint64(start + right * steps[LABELS])] == label:
-                    right += 1
+                right = _stretch_end(labels, start, steps[LABELS], left, size)
                 if label >= 0:
                     cell, at = rows[r, CELL] + label * cells_per_label, first + left
-                    f, o = (
-                        forecast[rows[r, FORECAST] + at :],
-                        observation[rows[r, OBSERVATION] + at :],
-                    )
+                    at_f, at_o = rows[r, FORECAST] + at, rows[r, OBSERVATION] + at
+                    sides = forecast[at_f:], observation[at_o:], sign
                     kept, at_w = keep[left:right], rows[r, WEIGHTS] + at * stride
-                    _add_along(sums[:, cell], f, o, kept, weights, at_w, stride != 0, mix)
-                    if peaks:
-                        _raise_peaks(sums[PEAK, cell:], 0, (f, o, mix), kept, weights, at_w, stride)
+                    _add_along(moments, cell, sides, kept, weights, at_w, stride != 0)
+                    if moments[PEAK].size:
+                        _raise_peaks(moments[PEAK][cell:], 0, sides, kept, weights, at_w, stride)
                 left = right
-
-
-@kernel
-def settle(weight: Array, shift: Array, plain: Array, square: Array) -> None:
-    """Turn shifts into means and squares into variances, in place; NaN for an empty cell."""
-    for i in range(weight.size):
-        moved = plain[i] / weight[i]
-        shift[i] += moved
-        variance = square[i] / weight[i] - moved * moved
-        square[i] = 0.0 if variance < 0 else variance
 
 
 @step

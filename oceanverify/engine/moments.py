@@ -15,14 +15,14 @@ Formula = Callable[["Moments"], Any]
 class Term:
     """A value for each pair, whose mean and variance are kept.
 
-    It is either a `mix` of forecast and observation, which the kernels form themselves, or a
-    `function` of the two in float64. Each formula in `given` is evaluated in an earlier pass, and
+    It is the error or one `side`, which the kernels form themselves, or else a `function` of
+    the two sides in float64. Each formula in `given` is evaluated in an earlier pass, and
     its value for the pair's cell becomes a further argument. Each name in `extras` is an operand
     of the sample that comes after those.
     """
 
     name: str
-    mix: tuple[float, float] = (1.0, -1.0)
+    side: str | None = None
     function: Callable[..., Array] | None = field(default=None, compare=False)
     given: tuple[Formula, ...] = field(default=(), compare=False)
     extras: tuple[str, ...] = ()
@@ -30,8 +30,8 @@ class Term:
 
 
 ERROR = Term("error", needs_sides=False)
-FORECAST = Term("forecast", mix=(1.0, 0.0))
-OBSERVATION = Term("observation", mix=(0.0, 1.0))
+FORECAST = Term("forecast", side="forecast")
+OBSERVATION = Term("observation", side="observation")
 PEAK = "largest_abs_error"
 
 # Why a pair was left out. One with several reasons counts under the first.
@@ -76,6 +76,12 @@ class Layout:
 
 def series_name(term: Term, absolute: bool, part: str) -> str:
     return f"{'abs_' if absolute else ''}{term.name}_{part}"
+
+
+def series_names(term: Term) -> list[str]:
+    return [
+        series_name(term, size, part) for size in (False, True) for part in ("mean", "variance")
+    ]
 
 
 class Moments:

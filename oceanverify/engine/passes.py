@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from oceanverify.cf.units import is_temperature
 from oceanverify.engine.moments import Formula, Layout, layout_for
+from oceanverify.engine.overlaps import in_parts
 from oceanverify.engine.pairs import check_format
 from oceanverify.engine.reduce import Cells, given, reduce
 from oceanverify.engine.sample import Sample
@@ -28,7 +29,9 @@ def evaluate_over(sample: Sample, formulas: Mapping[str, Formula]) -> dict[str, 
         sample = given(sample, evaluate_over(sample, earlier))
     if layout.counts:
         sample = sample.with_reasons()
-    return reduce(sample, MomentReducer(layout, formulas, is_temperature(sample.units)))
+    parted, members = in_parts(sample)
+    found = reduce(parted, MomentReducer(layout, formulas, is_temperature(sample.units)), members)
+    return {name: cells.reshape(sample.result_shape) for name, cells in found.items()}
 
 
 def require_pairs(sample: Sample, what: str, sides: bool = True) -> None:

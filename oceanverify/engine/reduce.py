@@ -10,8 +10,8 @@ import xarray as xr
 
 from oceanverify import chunks
 from oceanverify.cf.geometry import is_land_mask, measure_kind
+from oceanverify.engine.jobs import Job, Reducer
 from oceanverify.engine.sample import GROUP, Sample
-from oceanverify.engine.slabs import Job, Reducer
 from oceanverify.pairing import GAPS
 from oceanverify.pairing.deferred import is_deferred
 from oceanverify.qc import is_flag
@@ -21,15 +21,15 @@ Cells = Any
 WORTH_THREADS = 1 << 17  # pairs
 
 
-def reduce(sample: Sample, reducer: Reducer) -> dict[str, Cells]:
-    """Each output of a reducer."""
+def reduce(sample: Sample, reducer: Reducer, members: Any = None) -> dict[str, Cells]:
+    """Each output of a reducer. `members` are as a Job has them."""
     if awaited := [
         name for name in sorted(sample.known) if sample.operands[name].chunks is not None
     ]:
         return _further_pass(sample, reducer, awaited)
     dims = [GROUP, *sample.sizes]
     kept = tuple(dim not in sample.reduced for dim in sample.sizes)
-    job = Job(reducer, sample.recipe, kept)
+    job = Job(reducer, sample.recipe, kept, members)
     pairs = math.prod(sample.sizes.values())
     operands = {}
     for name, operand in sample.operands.items():
@@ -37,24 +37,9 @@ def reduce(sample: Sample, reducer: Reducer) -> dict[str, Cells]:
         ordered = operand if operand.dims == tuple(own) else operand.transpose(*own)
         operands[name] = ordered, tuple(dims.index(dim) - 1 for dim in own)
     if sample.is_lazy and pairs:
-        from oceanverify.chunks.folding import Tree, fold_chunks
+        from oceanverify.chunks.folding import fold_chunks
 
-        cell_bytes = 8 * reducer.fields
-        threads = chunks.thread_count()  # for the tasks that nothing runs beside
-        results = partial(job.results, threads=threads if reducer.whole else 1)
-        finish = partial(job.finish, threads=threads)
-        tree = Tree(
-            results,
-            job.partial,
-            job.blank,
-            job.add_to,
-            job.merge,
-            finish,
-            cell_bytes,
-            reducer.whole,
-        )
-        arrays = {name: (operand.data, own) for name, (operand, own) in operands.items()}
-        outputs = fold_chunks(arrays, kept, job.groups, list(reducer.outputs.values()), tree)
+        outputs = fold_chunks({name: (v.data, own) for name, (v, own) in operands.items()}, job)
     else:
         sources = {name: _source(*operand, len(kept)) for name, operand in operands.items()}
         outputs = job.results(sources, chunks.thread_count() if pairs > WORTH_THREADS else 1)
@@ -67,10 +52,8 @@ def _further_pass(sample: Sample, reducer: Reducer, awaited: list[str]) -> dict[
     rest = sample.copy()
     earlier = {name: rest.operands.pop(name) for name in awaited}
     build = partial(_reduce_given, rest, reducer, {name: v.dims for name, v in earlier.items()})
-    shape = math.prod(sample.recipe.group_sizes), *(sample.sizes[dim] for dim in sample.kept)
-    outputs = after(
-        [v.data for v in earlier.values()], build, shape, list(reducer.outputs.values())
-    )
+    dtypes = list(reducer.outputs.values())
+    outputs = after([v.data for v in earlier.values()], build, sample.result_shape, dtypes)
     return dict(zip(reducer.outputs, outputs, strict=True))
 
 
@@ -126,7 +109,8 @@ def as_variable(sample: Sample, cells: Cells, attrs: Mapping[str, Any]) -> xr.Va
     shape = [len(groups.groups) for groups in sample.groupings] + list(cells.shape[1:])
     values = cells.reshape(shape) if sample.groupings else cells[0, ...]
     dims = result_dims(sample)
-    return xr.Variable(dims, values.transpose([names.index(dim) for dim in dims]), attrs)
+    ordered = values if dims == names else values.transpose([names.index(dim) for dim in dims])
+    return xr.Variable(dims, ordered, attrs)
 
 
 def result_coords(sample: Sample, geometry: bool = False) -> xr.Coordinates:

@@ -8,17 +8,27 @@ import numpy as np
 from oceanverify.cf.units import is_present, refuse_kelvin_offset
 from oceanverify.engine import kernels
 from oceanverify.engine.blocks import Block, Gate
-from oceanverify.engine.moments import ERROR, REASONS, Formula, Layout, Moments, Term, evaluate
-from oceanverify.engine.sums import Sums
+from oceanverify.engine.jobs import Reducer
+from oceanverify.engine.moments import (
+    ERROR,
+    PEAK,
+    REASONS,
+    Formula,
+    Layout,
+    Moments,
+    Term,
+    evaluate,
+    series_names,
+)
+from oceanverify.engine.sums import add_block
 
 Array = np.ndarray
 COUNTS = ("total", "used", *REASONS)
+_UNWANTED = np.empty(0)
 
 
-class MomentReducer:
+class MomentReducer(Reducer):
     """Folds pairs into moments, and finishes them with formulas."""
-
-    whole = False
 
     def __init__(self, layout: Layout, formulas: Mapping[str, Formula], is_temperature: bool):
         self.layout, self.formulas, self.is_temperature = layout, formulas, is_temperature
@@ -29,33 +39,43 @@ class MomentReducer:
         temporaries = layout.counts or any(term.function for term in layout.terms)
         self.slab_pairs = 1 << (18 if temporaries else 22)
 
-    def fold(self, blocks: Iterable[Block], cells: int) -> Sequence[Array]:
-        layout = self.layout
-        sums = {term: Sums(cells, term.mix, layout.peak and term == ERROR) for term in layout.terms}
-        left_out = {reason: np.zeros(cells) for reason in REASONS if layout.counts}
+    def empty(self, cells: int) -> Array:
+        state = np.empty((self.fields, cells))
+        state[: len(self.layout.totals)], state[len(self.layout.totals) :] = 0, np.nan
+        return state
+
+    def fold(self, state: Array, blocks: Iterable[Block]) -> None:
+        layout, rows = self.layout, dict(zip(self.layout.names, state, strict=True))
+        n = rows["n"]
+        totals = list(state[:3]) if layout.weighted else [n]
+        series = {
+            term: [rows.get(name, _UNWANTED) for name in series_names(term)]
+            for term in layout.terms
+        }
+        errors = series.pop(ERROR)
         for block in blocks:
-            present = _present(block) if any(term.function for term in sums) else block
-            for term, running in sums.items():
-                running.add(_values_of(term, present) if term.function else block)
+            present = _present(block) if any(term.function for term in series) else block
+            counted = {}
+            for term, own in series.items():
+                copies = [row.copy() for row in totals]  # each term starts from the same totals
+                values = _values_of(term, present) if term.function else block
+                add_block(_moments(copies, own, _UNWANTED), values, term.side)
+                if term.function:
+                    counted[term] = copies[0]
+            add_block(_moments(totals, errors, rows.get(PEAK, _UNWANTED)), block)
+            for term, count in counted.items():  # undefined for one pair is undefined for its cell
+                for row in series[term] if (count != n).any() else ():
+                    row[(count != n)[: row.size]] = np.nan
             for reason, hit in _left_out(block) if layout.counts else ():
-                left_out[reason] += _count_in_cells(block, hit, cells)
-        state = [*sums[ERROR].totals(layout.weighted), *left_out.values()]
-        n, first_mean = state[0], len(state)
-        for term, absolute in layout.series:
-            settled = sums[term].settle(absolute)
-            if term.function:  # undefined for one pair is undefined for its cell
-                for row in settled:
-                    row[sums[term].totals(False)[0] != n] = np.nan
-            state += settled
+                rows[reason] += _count_in_cells(block, hit, n.size)
         if self.is_temperature:
-            refuse_kelvin_offset(state[first_mean], n)
-        return [*state, sums[ERROR].peaks()] if layout.peak else state
+            refuse_kelvin_offset(errors[0], n)
 
     def merge(self, into: Array, other: Array, cells: Array) -> None:
         first_mean, first_peak = len(self.layout.totals), self.fields - self.layout.peak
         kernels.merge(into, other, cells, (int(self.layout.weighted), first_mean, first_peak))
 
-    def finish(self, state: Sequence[Array]) -> Sequence[Array]:
+    def finish(self, state: Array) -> Sequence[Array]:
         rows = dict(zip(self.layout.names, state, strict=True))
         return evaluate(self.formulas.values(), Moments(rows))
 
@@ -67,9 +87,7 @@ class PoolingReducer(MomentReducer):
         super().__init__(layout, formulas, is_temperature=False)
         self.slab_pairs = 1 << 16
 
-    def fold(self, blocks: Iterable[Block], cells: int) -> Sequence[Array]:
-        state = np.zeros((self.fields, cells))
-        state[len(self.layout.totals) :] = np.nan
+    def fold(self, state: Array, blocks: Iterable[Block]) -> None:
         for block in blocks:
             other = np.empty((self.fields, *block.shape))
             for row, name in enumerate(self.layout.names):
@@ -85,7 +103,6 @@ class PoolingReducer(MomentReducer):
             admitted = replace(block, weights=None, gates=tuple(inside)).admitted()
             places = np.broadcast_to(np.where(admitted, block.cells(), -1), block.shape)
             self.merge(state, other, places.flatten())
-        return list(state)
 
     def _set_aside(self, other: Array, hit: Array, reason: str) -> None:
         totals = self.layout.totals
@@ -97,6 +114,10 @@ class PoolingReducer(MomentReducer):
                 moved = moved + other[first_count : len(totals), hit].sum(axis=0)
                 other[first_count : len(totals), hit] = 0
             other[totals.index(reason), hit] += moved
+
+
+def _moments(totals: list[Array], series: list[Array], peak: Array) -> tuple[Array, ...]:
+    return (*(totals * 3)[:3], *series, peak)
 
 
 def _present(block: Block) -> Block:

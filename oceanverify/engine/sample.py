@@ -72,6 +72,12 @@ class Sample:
         return [dim for dim in self.sizes if dim not in self.reduced]
 
     @property
+    def result_shape(self) -> tuple[int, ...]:
+        """The number of groups, then the size of each kept dimension."""
+        groups = math.prod(len(each.groups) for each in self.groupings)
+        return groups, *(self.sizes[dim] for dim in self.kept)
+
+    @property
     def weighted(self) -> bool:
         return "weights" in self.operands
 

@@ -1,7 +1,8 @@
-"""Lays a Block out for the kernels, and holds their running sums."""
+"""Lays a Block out for the kernels."""
 
 import functools
 import math
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,65 +14,50 @@ from oceanverify.engine.blocks import Block, Gate
 
 Array = np.ndarray
 Strides = tuple[tuple[int, ...], ...]
-_OPEN_GATE = np.ones(1, np.uint8)
-_ONE_GROUP = np.zeros(1, np.int32)
+_OPEN_GATE = flat_memory(np.ones(1, np.uint8))[0]
+_ONE_GROUP = flat_memory(np.zeros(1, np.int32))[0]
 _SHORT_ROW = 16
 
 
-class Sums:
-    """Moments of `mix[0] * forecast + mix[1] * observation`, and of its size, in each cell."""
+def add_block(moments: tuple[Array, ...], block: Block, side: str | None = None) -> None:
+    """Update each cell's moments of the error, or of one side, and of its size."""
+    if 0 in block.shape:
+        return
+    forecast, observation = _as_float(block.forecast), _as_float(block.observation)
+    sign = -1.0 if side is None else 0.0
+    if side == "observation":
+        forecast, observation = observation, forecast
+    if observation.size == 1 and observation.item() == 0:  # errors alone
+        observation, sign = forecast, 0.0
+    gates = _two_gates(block.gates)
+    limits = np.array([(g.lowest, g.span) for g in gates] + [(1, 0)] * (2 - len(gates)))
+    gate_bytes = [gate.values.view(np.uint8) for gate in gates] + [None] * (2 - len(gates))
+    operands = [forecast, observation, *gate_bytes, block.weights, block.labels]
+    flat, rows, steps, length, across = _in_rows(operands, block.shape, block.kept)
+    first, second = (_OPEN_GATE if flat[g] is None else flat[g] for g in (k.GATE, k.SECOND_GATE))
+    labels = _ONE_GROUP if flat[k.LABELS] is None else flat[k.LABELS]
+    per_label = math.prod(block.kept_shape)
+    if across and block.labels is not None:
+        rows = _rows_by_group(rows, labels, per_label)
+    values = flat[k.FORECAST], flat[k.OBSERVATION], first, second, flat[k.WEIGHTS]
+    keep, tile = _scratch.keep, _scratch.tile
+    arguments = moments, *values, rows, steps, limits, sign, length, keep
+    if across:
+        k.fold_across(*arguments, tile)
+    else:
+        k.fold_along(*arguments, labels, per_label)
 
-    def __init__(self, cells: int, mix: tuple[float, float] = (1.0, -1.0), peaks: bool = False):
-        self.rows = np.zeros((k.PEAK + 1, cells))
-        self._mix, self._peaks, self._weighted = mix, peaks, False
 
-    def add(self, block: Block) -> None:
-        if 0 in block.shape:
-            return
-        self._weighted = block.weights is not None
-        forecast, observation, mix = (
-            _as_float(block.forecast),
-            _as_float(block.observation),
-            self._mix,
-        )
-        if observation.size == 1 and observation.item() == 0:  # errors alone
-            observation, mix = forecast, (mix[0], 0.0)
-        gates = _two_gates(block.gates)
-        limits = np.array([(g.lowest, g.span) for g in gates] + [(1, 0)] * (2 - len(gates)))
-        gate_bytes = [gate.values.view(np.uint8) for gate in gates] + [None] * (2 - len(gates))
-        operands = [forecast, observation, *gate_bytes, block.weights, block.labels]
-        flat, rows, steps, length, across = _in_rows(operands, block.shape, block.kept)
-        first, second = (
-            _OPEN_GATE if flat[g] is None else flat[g] for g in (k.GATE, k.SECOND_GATE)
-        )
-        labels = _ONE_GROUP if flat[k.LABELS] is None else flat[k.LABELS]
-        per_label = math.prod(block.kept_shape)
-        if across and block.labels is not None:
-            rows = _rows_by_group(rows, labels, per_label)
-        values = flat[k.FORECAST], flat[k.OBSERVATION], first, second, flat[k.WEIGHTS]
-        arguments = self.rows, *values, rows, steps, limits, mix, length, self._peaks
-        keep = np.empty(k.DEPTH * k.PITCH, np.uint8)
-        if across:
-            k.fold_across(*arguments, np.empty(k.TILE_SPACE), keep)
-        else:
-            k.fold_along(*arguments, keep, labels, per_label)
+class _Scratch(threading.local):
+    """The kernels' working space. It starts on a cache line, so that no vector straddles two."""
 
-    def totals(self, weighted: bool) -> list[Array]:
-        """The count, then under weights their sum and the sum of their squares."""
-        wanted = (k.N, k.WEIGHT, k.SQUARED_WEIGHT) if weighted else (k.N,)
-        return [self.rows[row] for row in wanted]
+    def __init__(self) -> None:
+        memory = np.zeros(8 * k.TILE_SPACE + k.DEPTH * k.PITCH + 64, np.uint8)
+        memory = memory[-memory.ctypes.data % 64 :]
+        self.tile, self.keep = memory[: 8 * k.TILE_SPACE].view(float), memory[8 * k.TILE_SPACE :]
 
-    def settle(self, absolute: bool) -> list[Array]:
-        """The mean and variance of the values, or of their sizes. Ask once for each."""
-        wanted = (k.ABS_SHIFT, k.ABS_SUM, k.ABS_SQUARE) if absolute else (k.SHIFT, k.SUM, k.SQUARE)
-        mean, plain, variance = (self.rows[row] for row in wanted)
-        k.settle(self.rows[k.WEIGHT if self._weighted else k.N], mean, plain, variance)
-        return [mean, variance]
 
-    def peaks(self) -> Array:
-        return np.where(
-            self.rows[k.WEIGHT if self._weighted else k.N] > 0, self.rows[k.PEAK], np.nan
-        )
+_scratch = _Scratch()
 
 
 def _as_float(values: Array) -> Array:

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.engine.blocks import Block
+from oceanverify.engine.jobs import Reducer
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.passes import evaluate_over, require_pairs
@@ -29,18 +30,16 @@ _SHOWN = np.array([0.005, 0.995])  # a histogram spans these quantiles
 _FINE_BINS, _FINE_STEP, _FINEST = 12_000, 0.004, 1e-4
 
 
-class _Counter:
+class _Counter(Reducer):
     """The weight in each bin of some position, whose first and last bins take all beyond them."""
 
-    whole = False
     slab_pairs = 1 << 18
 
     def __init__(self, position: Callable[[Block], Array], bins: int, summarise: Any, outputs: int):
-        self.position, self.fields, self.finish = position, bins, summarise
+        self.position, self.fields, self.summarise = position, bins, summarise
         self.outputs = {str(i): np.float64 for i in range(outputs)}
 
-    def fold(self, blocks: Iterable[Block], cells: int) -> Any:
-        state = np.zeros(self.fields * cells)
+    def fold(self, state: Array, blocks: Iterable[Block]) -> None:
         for block in blocks:
             usable = block.usable()
             with np.errstate(all="ignore"):
@@ -51,11 +50,11 @@ class _Counter:
                 )
             position, cell, weights = (np.broadcast_to(a, block.shape)[usable] for a in arrays)
             numbers = np.clip(np.nan_to_num(position), 0, self.fields - 1).astype(np.intp)
-            state += np.bincount(numbers * cells + cell, weights, len(state))
-        return state.reshape(self.fields, cells)
+            counts = np.bincount(numbers * state.shape[1] + cell, weights, state.size)
+            state += counts.reshape(state.shape)
 
-    def merge(self, into: Array, other: Array, cells: Array) -> None:
-        into[:, cells] += other
+    def finish(self, state: Array) -> Any:
+        return self.summarise(state)
 
 
 def _counted(sample: Sample, counter: _Counter, dim: str) -> xr.Variable:

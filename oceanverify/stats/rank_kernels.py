@@ -5,38 +5,62 @@ from typing import Any
 import numpy as np
 from numba import uint64
 
-from oceanverify.compiled import kernel
+from oceanverify.compiled import kernel, step, summing_step
 
 Array = np.ndarray
 _BATCH = 1024
 
 
+@step
+def _place(raw: int, lowest: int, shift: int, above: int) -> Any:
+    """0 below the known bits, `above` beyond them, and otherwise the next digit plus one."""
+    negative = uint64(0) - (raw >> uint64(63))
+    digits = (raw ^ (negative | uint64(1) << uint64(63))) >> shift
+    return min(digits - lowest, above - uint64(1)) + uint64(1) if digits >= lowest else uint64(0)
+
+
+@summing_step
+def _place_all(places: Array, raw: Array, amounts: Array, digit: Any) -> tuple[float, float]:
+    """The places of values that share a cell, and the weights below and above."""
+    below = beyond = 0.0
+    for j in range(places.size):
+        places[j] = place = _place(raw[j], *digit)
+        below += amounts[j] if place == 0 else 0.0
+        beyond += amounts[j] if place == digit[2] else 0.0
+    return below, beyond
+
+
 @kernel
 def count_digits(
-    rows: Array, values: Array, weights: Array, cells: Array, done: int, bits: int
+    rows: Array, values: Array, usable: Array, weights: Array, cells: Array, done: int, bits: int
 ) -> None:
     """Add each value's weight below, above, or to its digit after the `done` known bits of a key.
 
     A key is a float's bits, rearranged to sort as the float does. Arrays of one item are constant.
     """
-    raw, above, shift = values.view(np.uint64), uint64((1 << bits) + 1), uint64(64 - done - bits)
+    above, shift = uint64((1 << bits) + 1), uint64(64 - done - bits)
     places, amounts = np.empty(_BATCH, np.uint64), np.empty(_BATCH)
     lowest = (rows[-2].astype(np.uint64) << uint64(32) | rows[-1].astype(np.uint64)) >> shift
-    flat = rows.ravel()
-    width: Any = uint64(rows.shape[1])
     for first in range(0, values.size, _BATCH):
-        size = min(_BATCH, values.size - first)
-        for j in range(size):  # without branches, since half the values fall on either side
-            i = uint64(first + j)
-            cell = uint64(max(cells[i if cells.size > 1 else uint64(0)], 0))
-            negative = uint64(0) - (raw[i] >> uint64(63))
-            digits = (raw[i] ^ (negative | uint64(1) << uint64(63))) >> shift
-            digit = min(digits - lowest[cell], above - uint64(1)) + uint64(1)
-            places[j] = (digit if digits >= lowest[cell] else uint64(0)) * width + cell
-            weight = weights[i if weights.size > 1 else uint64(0)]
-            amounts[j] = weight if values[i] == values[i] else 0.0
-        for j in range(size):
-            flat[places[j]] += amounts[j]
+        batch, kept = values[first : first + _BATCH], usable[first:]
+        raw, own = batch.view(np.uint64), weights[first if weights.size > 1 else 0 :]
+        for j in range(batch.size):
+            weight = own[j] if weights.size > 1 else own[0]
+            amounts[j] = weight if kept[j] & (batch[j] == batch[j]) else 0.0
+        if cells.size > 1:
+            for j in range(batch.size):
+                cell = uint64(max(cells[uint64(first + j)], 0))
+                rows[_place(raw[j], lowest[cell], shift, above), cell] += amounts[j]
+            continue
+        # Most values are below or above, and adding those to one place in turn would be slow.
+        column = rows[:, max(cells[0], 0)]
+        digit = lowest[max(cells[0], 0)], shift, above
+        below, beyond = _place_all(places[: batch.size], raw, amounts, digit)
+        column[0] += below
+        column[above] += beyond
+        for j in range(batch.size):
+            if places[j] - uint64(1) < above - uint64(1):
+                column[places[j]] += amounts[j]
 
 
 @kernel

@@ -7,13 +7,13 @@ the cumulative weight passes q, or the mean of two values where it falls exactly
 import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from oceanverify.cf.units import is_temperature
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.cellwise import over_whole_cells, pairs_per_cell
+from oceanverify.engine.jobs import Reducer
 from oceanverify.engine.passes import require_pairs
 from oceanverify.engine.reduce import Cells, given, reduce
 from oceanverify.engine.sample import Sample
@@ -33,10 +33,7 @@ def quantiles(
         raise ValueError(f"A quantile lies between 0 and 1, unlike {wrong[0]}.")
     if is_temperature(sample.units):
         sample = sample.checking_kelvin()
-    cells = math.prod(sample.sizes[dim] for dim in sample.kept) * math.prod(
-        sample.recipe.group_sizes
-    )
-    size = pairs_per_cell(sample)
+    cells, size = math.prod(sample.result_shape), pairs_per_cell(sample)
     if size > LARGEST_SORTED or (sample.is_lazy and cells <= 1024 and size * cells > 1 << 26):
         return _by_digits(sample, levels, values, 16 if cells <= 16 else 8 if cells <= 8192 else 4)
     names = [f"quantile {i}" for i in range(len(levels))]
@@ -101,14 +98,14 @@ def _by_digits(sample: Sample, levels: Sequence[float], values: Values, bits: in
     return [known[f"quantile {i}"] for i in range(len(levels))]
 
 
-class _Digits:
+class _Digits(Reducer):
     """One pass of radix selection, for the lower and the upper neighbour of each quantile.
 
     For each value sought, the state has the weight below its known bits, that of each next digit
-    and that above; then the known bits, as two halves that float64 holds exactly.
+    and that above; then the known bits, as two halves that float64 holds exactly. Where those are
+    the same as the previous value's, so are the weights, which are counted only there.
     """
 
-    whole = False
     slab_pairs = 1 << 18
 
     def __init__(
@@ -122,40 +119,33 @@ class _Digits:
         names = [f"quantile {i}" for i in range(len(levels))] if done + bits == 64 else self.halves
         self.outputs = dict.fromkeys(names, np.float64)
 
-    def fold(self, blocks: Iterable[Block], cells: int) -> Any:
+    def fold(self, state: Array, blocks: Iterable[Block]) -> None:
         from oceanverify.stats.rank_kernels import count_digits  # loads Numba
 
-        state = np.zeros((*self.shape, cells))
-        counted: set[int] = set()
+        each = np.split(state, self.shape[0])
         for block in blocks:
             places = block.cells()
             for i, name in enumerate(self.halves if self.done else ()):
                 here, known = np.broadcast_arrays(places, block.extras[name])
-                state[i // 2, i % 2 - 2, here[here >= 0]] = known[here >= 0]
+                each[i // 2][i % 2 - 2, here[here >= 0]] = known[here >= 0]
             with np.errstate(all="ignore"):
-                (values,) = block.only_usable(self.values(block).astype(float, copy=False))
-            weights, places = (
-                (array if array.size == 1 else np.broadcast_to(array, block.shape)).flatten()
-                for array in (np.ones(1) if block.weights is None else block.weights, places)
-            )
-            for i, rows in enumerate(state):
-                # Until their bits differ, all the values sought have one histogram.
-                if i == 0 or not np.array_equal(rows[-2:], state[i - 1, -2:]) or i in counted:
-                    counted.add(i)
-                    count_digits(rows, values.ravel(), weights, places, self.done, self.bits)
-        for i in range(1, len(state)):
-            if i not in counted:
-                state[i] = state[i - 1]
-        return state.reshape(self.fields, cells)
+                values = block.flat(self.values(block).astype(float, copy=False))
+            arrays = values, block.flat(block.usable()), *block.flat_weights_and_cells()
+            for i, rows in enumerate(each):
+                if i == 0 or not np.array_equal(rows[-2:], each[i - 1][-2:]):
+                    count_digits(rows, *arrays, self.done, self.bits)
 
     def merge(self, into: Array, other: Array, cells: Array) -> None:
         into, other = (state.reshape(*self.shape, -1) for state in (into, other))
         into[:, :-2, cells] += other[:, :-2]
         into[:, -2:, cells] = np.maximum(into[:, -2:, cells], other[:, -2:])
 
-    def finish(self, state: Sequence[Array]) -> Sequence[Array]:
+    def finish(self, state: Array) -> Sequence[Array]:
         keys, shares = [], []
-        for i, rows in enumerate(np.asarray(state).reshape(*self.shape, -1)):
+        each = state.reshape(*self.shape, -1)
+        rows = each[0]
+        for i, own in enumerate(each):
+            rows = np.where((own[-2:] == rows[-2:]).all(axis=0), rows, own)
             cumulative = rows[:-2].cumsum(axis=0)
             *targets, share = _targets(self.levels[i // 2], cumulative[-1], self.weighted)
             # Rounding in the sums must not lead to a digit that nothing has.

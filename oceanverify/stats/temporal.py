@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,6 +12,7 @@ from oceanverify.cf import is_datetime
 from oceanverify.chunks import load_coordinate
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.cellwise import as_rows
+from oceanverify.engine.jobs import Reducer
 from oceanverify.engine.passes import require_pairs
 from oceanverify.engine.reduce import Cells, reduce
 from oceanverify.engine.sample import Sample
@@ -47,10 +47,9 @@ def trend_and_season(sample: Sample, period: str, harmonics: int) -> dict[str, C
     return reduce(sample.with_extras({"seconds": offsets}), _NestedFits(reach, cycle, harmonics))
 
 
-class _NestedFits:
+class _NestedFits(Reducer):
     """Sums the normal equations of e on a constant, time, and harmonics."""
 
-    whole = False
     slab_pairs = 1 << 21
 
     def __init__(self, reach: float, cycle: float, harmonics: int):
@@ -60,8 +59,7 @@ class _NestedFits:
         self.products = np.triu_indices(self.size)
         self.fields = len(self.products[0]) + self.size
 
-    def fold(self, blocks: Iterable[Block], cells: int) -> Any:
-        state = np.zeros((self.fields, cells))
+    def fold(self, state: Array, blocks: Iterable[Block]) -> None:
         for block in blocks:
             seconds = block.extras["seconds"]
             weights = np.ones(1) if block.weights is None else block.weights
@@ -85,15 +83,11 @@ class _NestedFits:
                 )
                 state[: -self.size, place] += (x[self.products[0]] * x[self.products[1]]) @ w.T
                 state[-self.size :, place] += x @ e.T
-        return state
 
-    def merge(self, into: Array, other: Array, cells: Array) -> None:
-        into[:, cells] += other
-
-    def finish(self, state: Sequence[Array]) -> Sequence[Array]:
+    def finish(self, state: Array) -> Sequence[Array]:
         """Sweep out one regressor at a time; each gains what it explains beyond those before."""
         with np.errstate(all="ignore"):
-            means = np.asarray(state) / state[0]
+            means = state / state[0]
             gram = np.zeros((self.size, self.size, means.shape[1]))
             gram[self.products] = means[: -self.size]
             right, gains = means[-self.size :], []

@@ -14,6 +14,7 @@ import numpy as np
 
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.cellwise import LARGEST_WHOLE_SAMPLE, over_whole_cells, pairs_per_cell
+from oceanverify.engine.jobs import Reducer
 from oceanverify.engine.reduce import Cells, reduce
 from oceanverify.engine.sample import Sample
 from oceanverify.stats.likelihood.family import cell_count
@@ -54,10 +55,9 @@ def _of_whole(statistic: Statistic, values: Array, weights: Array | None) -> Any
     return statistic(np.where(usable, values, 0), weights / weights.sum(axis=1, keepdims=True))
 
 
-class _Sketch:
+class _Sketch(Reducer):
     """Sums w, w·x and w·x² in 2^bits bins to the octave."""
 
-    whole = False
     slab_pairs = 1 << 17
 
     def __init__(
@@ -68,29 +68,19 @@ class _Sketch:
         self.bins = _OCTAVES << bits + signed
         self.fields = 3 * self.bins
 
-    def fold(self, blocks: Iterable[Block], cells: int) -> Any:
+    def fold(self, state: Array, blocks: Iterable[Block]) -> None:
         from oceanverify.stats.likelihood.sketch_kernel import add_to_bins  # loads Numba
 
-        state = np.zeros((cells, self.bins, 3))
+        sums = np.zeros((state.shape[1], self.bins, 3))  # each bin's sums share a cache line
         for block in blocks:
             with np.errstate(invalid="ignore"):
-                values = np.broadcast_to(self.values(block), block.shape).flatten()
-            usable, weights, places = (
-                (array if array.size == 1 else np.broadcast_to(array, block.shape)).flatten()
-                for array in (
-                    block.usable(),
-                    np.ones(1) if block.weights is None else block.weights,
-                    block.cells(),
-                )
-            )
-            add_to_bins(state, values, usable, weights, places, self.bits)
-        return state.reshape(cells, self.fields).T
+                values = block.flat(self.values(block))
+            usable = block.flat(block.usable())
+            add_to_bins(sums, values, usable, *block.flat_weights_and_cells(), self.bits)
+        state += sums.reshape(-1, self.fields).T
 
-    def merge(self, into: Array, other: Array, cells: Array) -> None:
-        into[:, cells] += other
-
-    def finish(self, state: Sequence[Array]) -> Any:
-        sums = np.asarray(state).reshape(self.bins, 3, -1)
+    def finish(self, state: Array) -> Any:
+        sums = state.reshape(self.bins, 3, -1)
         found = []
         for start in range(0, sums.shape[2], _ROWS_AT_ONCE):
             some = sums[..., start : start + _ROWS_AT_ONCE]
