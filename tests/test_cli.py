@@ -112,7 +112,7 @@ def test_flags_are_the_library_s_options(scored, flags, options):
 @pytest.mark.parametrize(
     ("flags", "call"),
     [
-        ("-m mad,tesd --debias", lambda v: v.summary(["mad", "tesd:debias"])),
+        ("-m mad,tesd,MAE --debias", lambda v: v.summary(["mad", "tesd:debias", "mae:debias"])),
         (
             "--counts --valid 35,35.5 --outliers 3",
             lambda v: v.screen((35, 35.5), 3).verify.counts(),
@@ -147,6 +147,33 @@ def test_models_baselines_and_vectors(scored):
     ]
     length = scored(*SST, "-v", "temperature", "--vector", "temperature").vector_rmse
     assert float(length) == pytest.approx(2**0.5 * float(paired(*SST).verify.rmse()))
+
+
+def test_a_vector_of_errors(scored, tmp_path):
+    errors = xr.Dataset({"east": ("x", [3.0, 3, 9]), "north": ("x", [4.0, -4, np.nan])})
+    errors.to_netcdf(tmp_path / "errors.nc")
+    length = scored(tmp_path / "errors.nc", "--error", "east", "--vector", "north").vector_rmse
+    assert float(length) == pytest.approx(5)
+
+
+@pytest.mark.parametrize("flag", ["--mask", "--weights"])
+def test_the_output_replaces_no_mask_or_weights(command, tmp_path, monkeypatch, flag):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    path = tmp_path / "north.nc"
+    (xr.load_dataset(SST[1]).latitude > -30).astype("i1").rename("north").to_netcdf(path)
+    before = path.read_bytes()
+    for given in (path, "~/north.nc"):
+        assert "one of the inputs" in command("score", *SST, flag, f"{given}:north", "-o", path)[1]
+    assert path.read_bytes() == before
+
+
+def test_scores_of_different_units_each_get_their_own(command, scored):
+    assert "Units: kelvin\n" in command("score", *SST, "-m", "n,rmse,correlation")[1]
+    printed = command("score", *SST, "-m", "mse,rmse,bias")[1]
+    assert "Units: kelvin^2 for mse; kelvin for rmse, bias\n" in printed
+    bounds = scored(*SST, "-m", "rmse,mse", "--interval")
+    assert bounds["units"].values.tolist() == ["kelvin", "kelvin^2"]
+    assert "units" not in bounds.attrs
 
 
 def test_qc_comparison_in_words(command):
@@ -211,6 +238,8 @@ def test_nothing_surviving_qc_is_said_in_words(command):
         ([*SST, "--bootstrap"], "goes with"),
         ([*SST, "third.nc"], "quotes"),
         ([SST[0]], "second argument"),
+        ([SST[0], "-v", "thetao,so,so"], "FORECAST,OBSERVATION"),
+        ([SST[0], "--error", "so", "-v", "thetao"], "leave --variable out"),
         (ARGO[:2], "as in --variable thetao,TEMP"),
     ],
 )

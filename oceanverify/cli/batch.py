@@ -8,7 +8,13 @@ import typer
 import xarray as xr
 
 from oceanverify.cli.progress import showing_progress
-from oceanverify.cli.tables import as_text, counts_in_words, print_qc_findings, print_table
+from oceanverify.cli.tables import (
+    counts_in_words,
+    print_qc_findings,
+    print_table,
+    say,
+    settings_in_words,
+)
 from oceanverify.stats.table import label_of
 
 if TYPE_CHECKING:
@@ -30,10 +36,10 @@ def check(config: ConfigPath) -> None:
     execution = settings.execution
     is_local = execution.kind in ("threads", "processes")
     size = f", {execution.usable_cores()} cores, {execution.usable_memory() / 1e9:.1f} GB"
-    _say(f"Execution: {execution.kind}{size * is_local}")
-    _say(f"Results: {settings.results}")
+    say(f"Execution: {execution.kind}{size * is_local}")
+    say(f"Results: {settings.results}")
     if any(case.plan.failures() or not case.outline for case in cases):
-        _say("A run would be incomplete.", err=True)
+        say("A run would be incomplete.", err=True)
         raise typer.Exit(1)
 
 
@@ -59,24 +65,20 @@ def run(
     for case in cases:
         if case["tables"]:
             _print_case(case, outcome.tables[case["name"]])
-    _say(f"Periods: {outcome.computed:,} computed, {outcome.kept:,} already stored.")
+    say(f"Periods: {outcome.computed:,} computed, {outcome.kept:,} already stored.")
     if outcome.manifest:
-        _say(f"Results: {settings.results}")
+        say(f"Results: {settings.results}")
     else:
-        _say(f"No results yet: {outcome.pending:,} periods are left to other shards or a rerun.")
+        say(f"No results yet: {outcome.pending:,} periods are left to other shards or a rerun.")
     if outcome.report:
-        _say(f"Report: {outcome.report}")
+        say(f"Report: {outcome.report}")
     failed = {case["name"]: case["failed"] for case in cases} or outcome.failed
     if any(failed.values()):
-        _say("The results are INCOMPLETE. Mend these, and run again:", err=True)
+        say("The results are INCOMPLETE. Mend these, and run again:", err=True)
         for name, failures in failed.items():
             _list(name, failures, err=True)
     if any(failed.values()) or (outcome.pending and share is None):
         raise typer.Exit(1)
-
-
-def _say(text: str, err: bool = False) -> None:
-    typer.echo(as_text(text), err=err)
 
 
 def _list(heading: str, periods: list[dict[str, Any]], err: bool = False) -> None:
@@ -85,35 +87,33 @@ def _list(heading: str, periods: list[dict[str, Any]], err: bool = False) -> Non
     for group in groups[:_MOST_LISTED]:
         first, last = group[0]["period"], group[-1]["period"]
         when = first if first == last else f"{len(group)} periods, {first} to {last}"
-        _say(f"  {', '.join(filter(None, (heading, when)))}: {group[0]['message']}", err)
+        say(f"  {', '.join(filter(None, (heading, when)))}: {group[0]['message']}", err)
     if rest := sum(map(len, groups[_MOST_LISTED:])):
-        _say(f"  ... and {rest:,} more periods.", err)
+        say(f"  ... and {rest:,} more periods.", err)
 
 
 def _print_plan(case: "Checked") -> None:
     plan, outline = case.plan, case.outline
     ready, failures = sum(task.can_run for task in plan.tasks), plan.failures()
-    _say(f"Case {plan.name}: {' to '.join(plan.days)}")
-    said = {
-        "Periods": f"{len(plan.tasks):,}: {ready - case.stored:,} to compute, {case.stored:,}"
+    say(f"Case {plan.name}: {' to '.join(plan.days)}")
+    files = ", ".join(f"{count:,} of {role}" for role, count in plan.file_counts().items())
+    say(
+        f"  Periods: {len(plan.tasks):,}: {ready - case.stored:,} to compute, {case.stored:,}"
         f" stored, {sum(bool(task.faults) for task in plan.tasks):,} with missing data,"
-        f" {len(plan.empty()):,} empty",
-        "Files": ", ".join(f"{count:,} of {role}" for role, count in plan.file_counts().items()),
-    }
+        f" {len(plan.empty()):,} empty"
+    )
+    say(f"  Files: {files}")
     if outline:
         overall = outline["overall"]
-        said["Models"] = ", ".join(overall["model"].values)
+        say(f"  Models: {', '.join(overall['model'].values)}")
         if "lead" in overall.dims:
-            said["Leads"] = ", ".join(map(label_of, overall["lead"].values))
-        for name in ("units", "qc", "weights", "mask", "transform", "pairing"):
-            said["QC" if name == "qc" else name.capitalize()] = overall.attrs.get(name, "none")
+            say(f"  Leads: {', '.join(map(label_of, overall['lead'].values))}")
+        for line in settings_in_words(overall.attrs):
+            say(f"  {line}")
         if "map" in outline:
-            said["Map"] = f"{outline['map'].nbytes / 1e6:,.1f} MB stored for each period"
+            say(f"  Map: {outline['map'].nbytes / 1e6:,.1f} MB stored for each period")
     else:
-        said["Pairs"] = case.obstacle
-    for name, value in said.items():
-        if value != "none" or name == "QC":
-            _say(f"  {name}: {value}")
+        say(f"  Pairs: {case.obstacle}")
     _list("Missing", failures)
     _list("Empty", plan.empty())
     typer.echo()
@@ -123,9 +123,9 @@ def _print_case(case: dict[str, Any], tables: dict[str, xr.Dataset]) -> None:
     units = f" ({case['units']})" if case["units"] else ""
     title = f"{case['title']}{units}, {case['start']} to {case['end']}"
     print_table(tables["scores"][["n", "bias", "mae", "rmse", "tesd"]], title)
-    _say(counts_in_words(tables["counts"].isel(model=0)))
+    say(counts_in_words(tables["counts"].isel(model=0)))
     if case["empty"]:
-        _say(f"{len(case['empty']):,} of {case['periods']:,} periods had nothing to pair.")
+        say(f"{len(case['empty']):,} of {case['periods']:,} periods had nothing to pair.")
     if "stages" in tables:
         print_qc_findings(tables["stages"].isel(model=[0], lead=[0], missing_dims="ignore"))
     typer.echo()

@@ -100,7 +100,8 @@ def transform_option(text: str | None) -> str | float | None:
 def variable_option(values: list[str] | None) -> Any:
     if len(values or ()) > 1:
         raise ValueError("Score one --variable at a time; `oceanverify run` takes several.")
-    names = split(values)
+    if len(names := split(values)) > 2:
+        raise ValueError(f"Give one variable, or FORECAST,OBSERVATION; got {','.join(names)}.")
     return None if not names else names[0] if len(names) == 1 else tuple(names)
 
 

@@ -1,6 +1,7 @@
 """From the paths on the command line to pairs."""
 
 import glob
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -51,11 +52,14 @@ def _baseline(name: str, forecast: xr.Dataset, analysis: str | None) -> xr.Datas
     return ov.persistence(ov.open_dataset(analysis), forecast[lead])
 
 
-def ready_pairs(dataset: xr.Dataset, variable: Any, error: str | None) -> xr.Dataset:
-    """A file that holds its own pairs, or errors, under the usual names."""
-    if error is not None:
-        dataset.verify(error=error)
-        return dataset[[error]].rename({error: "error"})
+def ready_errors(dataset: xr.Dataset, name: str) -> xr.Dataset:
+    """A file's own errors, under the usual name."""
+    dataset.verify(error=name)
+    return dataset[[name]].rename({name: "error"})
+
+
+def ready_pairs(dataset: xr.Dataset, variable: Any) -> xr.Dataset:
+    """A file's own pairs, under the usual names."""
     if isinstance(variable, tuple):
         dataset.verify(*variable)
         return dataset[list(variable)].rename(
@@ -80,9 +84,8 @@ def ready_pairs(dataset: xr.Dataset, variable: Any, error: str | None) -> xr.Dat
 def check_output(output: Path, *inputs: str | None) -> None:
     if output.suffix.lower() not in WRITERS:
         raise ValueError(f"--output must end in one of {', '.join(WRITERS)}, unlike {output}.")
-    patterns = [
-        part for given in inputs if given for part in (given, given.partition("=")[2]) if part
-    ]
+    parts = (part for given in inputs if given for part in (given, given.partition("=")[2]))
+    patterns = [os.path.expanduser(part) for part in parts if part]
     matched = (
         path for pattern in patterns for path in (pattern, *glob.glob(pattern, recursive=True))
     )

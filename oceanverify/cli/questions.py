@@ -70,10 +70,8 @@ class Question:
                 raise ValueError(f"{flag} goes with {needed}.")
 
     def _names(self, default: tuple[str, ...]) -> list[str]:
-        names = self.metrics or default
-        return [
-            f"{name}:debias" if self.debias and name in ("mae", "tesd") else name for name in names
-        ]
+        debiased = ("mae", "tesd") if self.debias else ()
+        return [f"{n}:debias" if n.lower() in debiased else n for n in self.metrics or default]
 
     def answer(self, sets: list[xr.Dataset], **options: Any) -> xr.Dataset:
         """A second set is the delayed-mode pairs, or a vector's other component."""
@@ -125,8 +123,12 @@ class Question:
             for name in names
         ]
         joined = xr.concat(each, xr.Variable("metric", names), combine_attrs="drop_conflicts")
-        units = each[-1]["lower"].attrs.get("units")
-        return joined.assign_attrs({"units": units} if units else {}).transpose(..., "metric")
+        units = [bounds["lower"].attrs.get("units", "") for bounds in each]
+        if len(set(units)) > 1:
+            joined.coords["units"] = "metric", units
+        elif units[0]:
+            joined.attrs["units"] = units[0]
+        return joined.transpose(..., "metric")
 
 
 def tally_of(pairs: xr.Dataset, by: Any, **options: Any) -> xr.Dataset:

@@ -8,7 +8,7 @@ import xarray as xr
 
 import oceanverify as ov
 from oceanverify.cli import flags
-from oceanverify.cli.inputs import check_output, open_models, ready_pairs
+from oceanverify.cli.inputs import check_output, open_models, ready_errors, ready_pairs
 from oceanverify.cli.progress import computed
 from oceanverify.cli.questions import Question, tally_of
 from oceanverify.cli.tables import print_footer, print_table
@@ -93,7 +93,8 @@ def score(
     if more:
         raise ValueError(f"Got {len(more) + 2} paths. Put each glob in quotes: 'model/*.nc'.")
     if output is not None:
-        check_output(output, forecast, observation, delayed, analysis, *(model or ()))
+        arrays = [text.rpartition(":")[0] for text in (weights, mask) if text]
+        check_output(output, forecast, observation, delayed, analysis, *(model or ()), *arrays)
     question = Question(
         metrics=flags.split(metric) or None,
         debias=debias,
@@ -120,8 +121,13 @@ def score(
     if observation is None:
         if model or delayed:
             raise ValueError("--model and --delayed need the observations as a second argument.")
+        if error and variable:
+            raise ValueError("--error names the variable to score, so leave --variable out.")
         sources = [ov.open_dataset(forecast, **reading)]
-        sets = [ready_pairs(sources[0], name, error) for name in names]
+        if error:
+            sets = [ready_errors(sources[0], name) for name in (error, vector) if name]
+        else:
+            sets = [ready_pairs(sources[0], name) for name in names]
     else:
         if error is not None:
             raise ValueError("--error takes one file, which holds the errors.")

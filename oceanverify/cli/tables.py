@@ -1,5 +1,6 @@
 """Results as text for a terminal or a log."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ def as_text(value: Any) -> str:
         return label_of(value.to_datetime64())
     # A label from a file must not be able to steer the terminal.
     return "".join(letter if letter.isprintable() else " " for letter in str(value))
+
+
+def say(text: str, err: bool = False) -> None:
+    typer.echo(as_text(text), err=err)
 
 
 def print_table(result: xr.Dataset, title: str = "") -> None:
@@ -94,17 +99,25 @@ def print_footer(result: xr.Dataset, tally: xr.Dataset) -> None:
     elif "metric" in result.dims and result["lower"].isnull().any():
         typer.echo("Bounds need pairs on at least 10 steps; for point data a step is a day.")
     typer.echo(counts_in_words(tally))
-    units = (variable.attrs.get("units", "1") for variable in result.data_vars.values())
-    said = {
-        "Units": next(
-            (unit for unit in units if unit not in ("1", "%")), result.attrs.get("units", "none")
-        )
-    }
-    for name in ("qc", "weights", "mask", "transform", "pairing"):
-        said["QC" if name == "qc" else name.capitalize()] = result.attrs.get(name, "none")
-    for name, value in said.items():
-        if value != "none" or name == "QC":
-            typer.echo(as_text(f"{name}: {value}"))
+    for line in settings_in_words(result.attrs | _units_of(result)):
+        say(line)
+
+
+def _units_of(result: xr.Dataset) -> dict[str, str]:
+    """The units that the scores share or, if those differ, the scores that have each."""
+    names: dict[str, list[str]] = {}
+    for name, score in result.data_vars.items():
+        if (units := score.attrs.get("units", "1")) not in ("1", "%"):
+            names.setdefault(units, []).append(str(name))
+    texts = [f"{u} for {', '.join(own)}" if len(names) > 1 else u for u, own in names.items()]
+    return {"units": "; ".join(texts)} if texts else {}
+
+
+def settings_in_words(attrs: Mapping[Any, Any]) -> Iterator[str]:
+    """A line for each setting that applied, and always one for QC."""
+    for name in ("Units", "QC", "Weights", "Mask", "Transform", "Pairing"):
+        if (value := attrs.get(name.lower(), "none")) != "none" or name == "QC":
+            yield f"{name}: {value}"
 
 
 def print_qc_findings(result: xr.Dataset) -> None:
