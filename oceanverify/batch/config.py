@@ -188,6 +188,15 @@ class Mask(Section):
     def spelled_out(cls, short: Any) -> Any:
         return {"variable": short}
 
+    @property
+    def label(self) -> str:
+        """Its name among the pairs' coordinates, so no two masks may share one."""
+        where = f"{self.variable} of {self.file or 'the observations'}"
+        if self.equals is None:
+            return where
+        short = f"{self.equals:g}"
+        return f"{where} = {short if float(short) == self.equals else self.equals}"
+
 
 class Region(Section):
     """A box, a polygon or a mask. A plain list stands for a box or a polygon."""
@@ -293,6 +302,11 @@ class Case(Section):
         description="The name of these observations' delayed-mode version, to compare the two"
         " kinds of QC stage by stage.",
     )
+
+    @property
+    def masks(self) -> list[Mask]:
+        masks = self.mask, *(region.mask for region in self.regions.values())
+        return [mask for mask in masks if mask]
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

@@ -58,6 +58,10 @@ class Recipe:
     runs: list[str]  # the models that have leads
     folder: Path
 
+    @property
+    def mask_files(self) -> list[str]:
+        return [str(self.folder / mask.file) for mask in self.case.masks if mask.file]
+
 
 @dataclass(frozen=True)
 class Task:
@@ -107,9 +111,10 @@ class Plan:
     def empty(self) -> list[dict[str, Any]]:
         return [{"period": t.label, "message": t.nothing} for t in self.tasks if t.nothing]
 
-    def file_counts(self) -> dict[str, int]:
+    def files(self) -> dict[str, set[File]]:
+        """Those of all periods, by role."""
         roles = dict.fromkeys(role for task in self.tasks for role in task.files)
-        return {r: len({f for t in self.tasks for f in t.files.get(r, ())}) for r in roles}
+        return {role: {f for t in self.tasks for f in t.files.get(role, ())} for role in roles}
 
     @property
     def days(self) -> tuple[str, str]:

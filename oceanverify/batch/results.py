@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import platform
 from importlib.metadata import version
 from pathlib import Path
@@ -20,8 +21,22 @@ from oceanverify.report.tidy import replacing, write_csv, write_netcdf
 
 FORMAT = 1
 MANIFEST = "manifest.json"
+_TABLE_FILES = {f"{name}{suffix}" for name in NAMES for suffix in (".nc", ".csv")}
 _LIBRARIES = ("numpy", "xarray", "dask", "numba", "scipy", "pandas", "netCDF4", "gsw")
 Failures = dict[str, str]  # a message for the key of each period whose computation failed
+
+
+def refuse_to_replace_inputs(config: Config, plans: list[Plan]) -> None:
+    for plan in plans:
+        paths = [file.path for files in plan.files().values() for file in files]
+        for path in (*paths, *plan.recipe.mask_files):
+            if os.path.basename(path) in _TABLE_FILES and any(
+                Path(path).parent.resolve() == (config.results / name).resolve()
+                for name in config.cases
+            ):
+                raise ValueError(
+                    f"The results would replace the input {path}. Choose another `output`."
+                )
 
 
 def write_results(config: Config, cases: list[tuple[Plan, Store, Failures]]) -> dict[str, Any]:
@@ -93,9 +108,8 @@ def _write_case(
 
 def _write_tables(results: Path, plan: Plan, whole: Part, stamp: dict[str, str]) -> dict[str, str]:
     folder, written = results / plan.name, {}
-    for name in NAMES:
-        for suffix in (".nc", ".csv"):
-            (folder / f"{name}{suffix}").unlink(missing_ok=True)
+    for stale in _TABLE_FILES:
+        (folder / stale).unlink(missing_ok=True)
     for name, table in tables_of(plan.recipe.case, whole.sets) if "overall" in whole.sets else ():
         if name == "stages":
             early, late = (plan.recipe.observations[role] for role in (OBSERVED, DELAYED))

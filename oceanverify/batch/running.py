@@ -14,11 +14,11 @@ import numpy as np
 import xarray as xr
 
 from oceanverify import __version__
-from oceanverify.batch.catalogue import Catalogue, Contents, Request, examine
+from oceanverify.batch.catalogue import Catalogue, Contents, Examiner, Request, examine
 from oceanverify.batch.checking import try_out
 from oceanverify.batch.config import STORE, Config
 from oceanverify.batch.plan import NO_OBSERVATIONS, Plan, Planner, Recipe, Task
-from oceanverify.batch.results import Failures, main_tables, write_results
+from oceanverify.batch.results import Failures, main_tables, refuse_to_replace_inputs, write_results
 from oceanverify.batch.scoring import compute_moments, forget_open_files
 from oceanverify.batch.store import Part, Store, check_store, write_part
 from oceanverify.batch.workers import Workers
@@ -83,8 +83,7 @@ def check(config: Config, progress: Progress = _quietly) -> list[Checked]:
     """What a run would do. Nothing is written."""
     root, checked = config.results / STORE, []
     check_store(root, create=False)
-    planner = Planner(config, Catalogue(root / "catalogue", _examiner(progress), saves=False))
-    for plan in map(planner.plan, config.cases):
+    for plan in _plans(config, Catalogue(root / "catalogue", _examiner(progress), saves=False)):
         keys = Store(root, plan.name, plan.recipe).periods.keys()
         stored = sum(task.can_run and task.key in keys for task in plan.tasks)
         checked.append(Checked(plan, *try_out(plan), stored))
@@ -103,11 +102,11 @@ def run(
     root, shard, outcome = config.results / STORE, shard or Shard(), Outcome()
     check_store(root, create=True)
     with dask.config.set(num_workers=config.execution.usable_cores()):
-        with Workers(config.execution, config.folder, config.results / STORE / "logs") as workers:
+        with Workers(config.execution, config.folder, root / "logs") as workers:
             workers.callback(forget_open_files)
             examiner, start = _examiner(progress, workers), shard.number / shard.total
             catalogue = Catalogue(root / "catalogue", examiner, saves=True, start=start)
-            plans = list(map(Planner(config, catalogue).plan, config.cases))
+            plans = _plans(config, catalogue)
             cases = [(plan, Store(root, plan.name, plan.recipe), Failures()) for plan in plans]
             _compute(cases, shard, workers, outcome, progress)
         with locket.lock_file(root / "lock"):
@@ -124,7 +123,13 @@ def run(
     return outcome
 
 
-def _examiner(progress: Progress, workers: Workers | None = None) -> Any:
+def _plans(config: Config, catalogue: Catalogue) -> list[Plan]:
+    plans = list(map(Planner(config, catalogue).plan, config.cases))
+    refuse_to_replace_inputs(config, plans)
+    return plans
+
+
+def _examiner(progress: Progress, workers: Workers | None = None) -> Examiner:
     def examined(requests: list[Request]) -> Iterable[tuple[Request, Contents | str]]:
         # Files open one at a time in a process, so only other processes help.
         if workers and workers.execution.kind != "threads" and len(requests) >= _WORTH_A_CLUSTER:

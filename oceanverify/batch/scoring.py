@@ -45,11 +45,6 @@ def stored_metrics(case: Case) -> list[str]:
     return _EVERY_MOMENT + [name for name in asked if any(t.function for t in terms[name])]
 
 
-def masks_of(case: Case) -> list[Mask]:
-    masks = case.mask, *(region.mask for region in case.regions.values())
-    return [mask for mask in masks if mask]
-
-
 def forget_open_files() -> None:
     _latest.clear()
 
@@ -85,6 +80,11 @@ def _within(observed: xr.Dataset, task: Task) -> xr.Dataset:
     name = main_field(observed).axes["time"]
     if not observed[name].ndim:
         observed = observed.expand_dims(name)
+    if observed[name].dtype.kind == "O":
+        raise ValueError(
+            f"Periods are real days, but the observations have the {observed[name].dt.calendar}"
+            " calendar. Convert them with xarray's convert_calendar, or use `oceanverify score`."
+        )
     times = to_seconds(observed[name].values, "real")
     inside = (times >= task.start) & (times < task.end)
     return observed if inside.all() else observed.isel({observed[name].dims[0]: inside})
@@ -129,12 +129,6 @@ def _mask(mask: Mask, recipe: Recipe, observed: xr.Dataset) -> xr.DataArray:
     return values if mask.equals is None else values == mask.equals
 
 
-def _label(mask: Mask) -> str:
-    return f"{mask.variable} of {mask.file or 'the observations'}" + (
-        "" if mask.equals is None else f" = {mask.equals:g}"
-    )
-
-
 def paired(recipe: Recipe, task: Task, *, strictly: bool = False) -> dict[str, xr.Dataset]:
     """The period's pairs for each role, with its masks and weights as coordinates."""
     case, forecasts = recipe.case, {}
@@ -159,7 +153,7 @@ def paired(recipe: Recipe, task: Task, *, strictly: bool = False) -> dict[str, x
             except NoOverlapError as error:  # the other vintage may still have some
                 apart = error
                 continue
-        extras = {_label(mask): _mask(mask, recipe, observed) for mask in masks_of(case)}
+        extras = {mask.label: _mask(mask, recipe, observed) for mask in case.masks}
         if case.weights in observed.data_vars:
             extras[str(case.weights)] = observed[case.weights]
         pairs = pairs.assign_coords({n: _on(pairs, array, n) for n, array in extras.items()})
@@ -178,7 +172,7 @@ def moments_of(recipe: Recipe, pairs: dict[str, xr.Dataset]) -> dict[str, xr.Dat
     """Each set of moments that the case's tables need; lazy if the pairs are."""
     case = recipe.case
     options = case.model_dump(include={"weights", "transform"}) | {"counts": False}
-    options |= {"metrics": stored_metrics(case), "mask": case.mask and _label(case.mask)}
+    options |= {"metrics": stored_metrics(case), "mask": case.mask and case.mask.label}
     sets = _plain_sets(case, pairs[OBSERVED], options) if OBSERVED in pairs else {}
     return sets | ({"stages": _stages(case, pairs, options)} if case.delayed else {})
 
@@ -194,7 +188,7 @@ def _plain_sets(case: Case, own: xr.Dataset, options: dict[str, Any]) -> dict[st
     if case.regions:
         groups["regions"] = Regions(
             {
-                name: own[_label(region.mask)] if region.mask else region.box or region.polygon
+                name: own[region.mask.label] if region.mask else region.box or region.polygon
                 for name, region in case.regions.items()
             }
         )

@@ -18,7 +18,7 @@ import xarray as xr
 
 from oceanverify.batch.catalogue import File
 from oceanverify.batch.plan import Recipe, digest
-from oceanverify.batch.scoring import masks_of, stored_metrics
+from oceanverify.batch.scoring import stored_metrics
 from oceanverify.engine.pairs import FORMAT_VERSION
 from oceanverify.report.tidy import replacing
 
@@ -55,7 +55,6 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
     def stated(section: Any, *without: str) -> Any:
         return section.model_dump(mode="json", exclude_defaults=True, exclude=set(without))
 
-    masks = [str(recipe.folder / mask.file) for mask in masks_of(recipe.case) if mask.file]
     return {
         "moments_format": FORMAT_VERSION,
         "case": stated(recipe.case, *_ONLY_FOR_TABLES, "observations", "delayed"),
@@ -64,7 +63,7 @@ def settings_of(recipe: Recipe) -> dict[str, Any]:
         "models": {name: stated(m, *_ONLY_FOR_FINDING) for name, m in recipe.models.items()},
         "scored": recipe.scored,
         "runs": recipe.runs,
-        "mask_files": [File.at(path)[1:] for path in masks],
+        "mask_files": [File.at(path)[1:] for path in recipe.mask_files],
     }
 
 

@@ -96,7 +96,7 @@ def _print_plan(case: "Checked") -> None:
     plan, outline = case.plan, case.outline
     ready, failures = sum(task.can_run for task in plan.tasks), plan.failures()
     say(f"Case {plan.name}: {' to '.join(plan.days)}")
-    files = ", ".join(f"{count:,} of {role}" for role, count in plan.file_counts().items())
+    files = ", ".join(f"{len(own):,} of {role}" for role, own in plan.files().items())
     say(
         f"  Periods: {len(plan.tasks):,}: {ready - case.stored:,} to compute, {case.stored:,}"
         f" stored, {sum(bool(task.faults) for task in plan.tasks):,} with missing data,"

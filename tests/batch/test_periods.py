@@ -9,6 +9,7 @@ from batch.archives import (
     DAY,
     DAYS,
     FIRST,
+    GRID,
     METRICS,
     REGIONS,
     assert_equal,
@@ -218,3 +219,38 @@ def test_monthly_means_are_not_scored_against_one_day(tmp_path):
     inputs = {"models": {"m": "daily.nc"}, "observations": {"o": "mean*.nc"}}
     with pytest.raises(ValueError, match="Average the forecast first"):
         run_config(configure(tmp_path, period={}, **inputs))
+
+
+def test_regions_whose_numbers_differ_in_the_seventh_digit(archive):
+    basins = np.where(GRID["lat"][1] < 0, 1000001, 1000002)
+    xr.Dataset({"basin": ("lat", basins)}, GRID).to_netcdf(archive / "basins.nc")
+    regions = {
+        name: {"mask": {"variable": "basin", "file": "basins.nc", "equals": number}}
+        for name, number in (("south", 1000001), ("north", 1000002))
+    }
+    run_config(configure(archive, {"regions": regions}))
+    boxes = ov.Regions(south=[0, 15, -6, -3], north=[0, 15, 0, 6])
+    assert_equal(
+        table(archive, "regions"), library_pairs(archive).verify.summary(METRICS, by=boxes)
+    )
+
+
+@pytest.mark.parametrize("is_mask", [False, True])
+def test_no_table_replaces_an_input(archive, is_mask):
+    (archive / "sst").mkdir()
+    path = archive / "sst/daily.nc"
+    maps(at(0, [12]), 0).assign(keep=("lat", np.ones(5, "i1"))).to_netcdf(path)
+    before, changes = path.read_bytes(), {"observations": {"sat": "sst/daily.nc"}}
+    if is_mask:
+        changes = {"case": {"mask": {"variable": "keep", "file": "sst/daily.nc"}}}
+    with pytest.raises(ValueError, match="would replace the input"):
+        run_config(configure(archive, output=".", **changes))
+    assert path.read_bytes() == before
+
+
+def test_observations_need_real_dates(tmp_path):
+    days = xr.date_range("2024-02-27", periods=4, calendar="noleap", use_cftime=True)
+    maps(at(0, 24 * np.arange(4)), 0).assign_coords(time=days).to_netcdf(tmp_path / "a.nc")
+    config = configure(tmp_path, period={}, models={"a": "a.nc"}, observations={"b": "a.nc"})
+    with pytest.raises(ValueError, match="have the noleap calendar"):
+        run_config(config)
