@@ -18,7 +18,7 @@ from oceanverify.pairing.calendars import DAY, to_seconds
 from oceanverify.pairing.field import Field
 from oceanverify.pairing.schedule import as_durations, valid_times, with_lead_dimension
 from oceanverify.pairing.times import Times
-from oceanverify.report.tidy import replacing
+from oceanverify.report.drafts import replacing
 
 _ROUND = 512  # files between saves, which is also how shards share the work
 _MOST_PIECES = 32

@@ -2,8 +2,9 @@
 
 import xarray as xr
 
+from oceanverify.batch.pairs import paired
 from oceanverify.batch.plan import OBSERVED, Plan, Task
-from oceanverify.batch.scoring import moments_of, paired
+from oceanverify.batch.scoring import moments_of
 from oceanverify.batch.values import unknown
 from oceanverify.pairing import NoOverlapError
 

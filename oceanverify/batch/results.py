@@ -17,10 +17,10 @@ from oceanverify.batch.plan import DELAYED, OBSERVED, Plan, failure
 from oceanverify.batch.store import Part, Store
 from oceanverify.batch.tables import NAMES, tables_of
 from oceanverify.batch.timeline import Fault
-from oceanverify.report.tidy import replacing, write_csv, write_netcdf
+from oceanverify.report.drafts import replacing
+from oceanverify.report.manifest import FORMAT, MANIFEST, PAGE
+from oceanverify.report.tidy import write_csv, write_netcdf
 
-FORMAT = 1
-MANIFEST = "manifest.json"
 _TABLE_FILES = {f"{name}{suffix}" for name in NAMES for suffix in (".nc", ".csv")}
 _LIBRARIES = ("numpy", "xarray", "dask", "numba", "scipy", "pandas", "netCDF4", "gsw")
 Failures = dict[str, str]  # a message for the key of each period whose computation failed
@@ -43,7 +43,7 @@ def write_results(config: Config, cases: list[tuple[Plan, Store, Failures]]) -> 
     versions = {"oceanverify": __version__, "python": platform.python_version()}
     versions |= {name: version(name) for name in _LIBRARIES}
     stamp = {"title": config.title, "config": config.text, "versions": json.dumps(versions)}
-    for stale in (MANIFEST, "report.html"):
+    for stale in (MANIFEST, PAGE):
         (config.results / stale).unlink(missing_ok=True)
     described = [_write_case(config, *case, stamp) for case in cases]
     manifest = {
@@ -77,7 +77,7 @@ def _write_case(
     case = plan.recipe.case
     failed = plan.failures(failures)
     keys = [task.key for task in plan.tasks if task.can_run and task.key not in failures]
-    whole: Part = merged(store, keys)
+    whole = merged(store, keys)
     store.periods.prune(set(keys))
     empty = sorted(plan.empty() + whole.record["empty"], key=lambda each: str(each["period"]))
     if "overall" not in whole.sets and not failed:

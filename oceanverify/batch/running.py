@@ -17,13 +17,16 @@ from oceanverify import __version__
 from oceanverify.batch.catalogue import Catalogue, Contents, Examiner, Request, examine
 from oceanverify.batch.checking import try_out
 from oceanverify.batch.config import STORE, Config
-from oceanverify.batch.plan import NO_OBSERVATIONS, Plan, Planner, Recipe, Task
+from oceanverify.batch.pairs import forget_open_files
+from oceanverify.batch.plan import NO_OBSERVATIONS, Plan, Recipe, Task
+from oceanverify.batch.planner import Planner
 from oceanverify.batch.results import Failures, main_tables, refuse_to_replace_inputs, write_results
-from oceanverify.batch.scoring import compute_moments, forget_open_files
+from oceanverify.batch.scoring import compute_moments
 from oceanverify.batch.store import Part, Store, check_store, write_part
 from oceanverify.batch.workers import Workers
 from oceanverify.pairing import NoOverlapError
-from oceanverify.report.tidy import replacing
+from oceanverify.report import write_report
+from oceanverify.report.drafts import replacing
 
 # Told what is being done, how many are finished, and of how many.
 Progress = Callable[[str, int, int], None]
@@ -117,8 +120,6 @@ def run(
                 # Read now, since another run may be waiting to rewrite them.
                 outcome.tables = main_tables(config.results, outcome.manifest)
                 if report:
-                    from oceanverify.report import write_report
-
                     outcome.report = write_report(config.results)
     return outcome
 

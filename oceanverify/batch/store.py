@@ -20,7 +20,7 @@ from oceanverify.batch.catalogue import File
 from oceanverify.batch.plan import Recipe, digest
 from oceanverify.batch.scoring import stored_metrics
 from oceanverify.engine.pairs import FORMAT_VERSION
-from oceanverify.report.tidy import replacing
+from oceanverify.report.drafts import replacing
 
 FORMAT = 1
 _ABANDONED_SECONDS = 86_400

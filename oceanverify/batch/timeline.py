@@ -42,7 +42,7 @@ def dates_between(start: float, end: float, unit: Any) -> Array:
     return np.arange(date_at(start, unit), date_at(end - 1, unit) + step, step)
 
 
-def usual_step(times: Array) -> float:
+def _longest_step(times: Array) -> float:
     """The longest step that is no gap; zero if there are too few times to tell."""
     steps = np.diff(np.unique(times[np.isfinite(times)].round()))
     if not steps.size:
@@ -69,11 +69,11 @@ class Timeline:
     @cached_property
     def reach(self) -> float:
         """How far from a step an observation can lie and still be interpolated from it."""
-        between = usual_step(self.steps[TIME])
+        between = _longest_step(self.steps[TIME])
         if not self.are_runs:
             return between
         leads = np.diff(np.unique(self.steps[TIME] - self.steps[INIT])).max(initial=0)
-        runs = usual_step(self.steps[INIT])
+        runs = _longest_step(self.steps[INIT])
         return float(max(between, leads, runs * (runs <= 1.5 * leads)))
 
 
@@ -171,7 +171,7 @@ class Survey:
         named = self._named(np.array([self.dates[file.path] for file, _ in timed]))
         before = (seconds(named) - [min(own.starts) for _, own in timed]).max()
         after = ([max(own.ends) for _, own in timed] - end_of(named)).max()
-        step = max(usual_step(np.concatenate([own.times for _, own in timed])), DAY)
+        step = max(_longest_step(np.concatenate([own.times for _, own in timed])), DAY)
         spare = 3 * step
         return max(before, 0) + spare, max(after, 0) + spare
 
@@ -190,7 +190,7 @@ class Survey:
             path = Pattern(self.given.files[0]).at(self.folder, date)
             dated.append((date, Fault(f"No file matches {path}. {_ALLOW_GAPS}", path)))
         if dated:
-            stand_in = self._stand_ins([file for file, _ in timed], blocks[:], are_points)
+            stand_in = self._stand_ins([file for file, _ in timed], blocks, are_points)
             blocks += [stand_in(self._named(date)) for date, _ in dated]
             sources += [fault for _, fault in dated]
         if blocks and not (are_points or self.given.gaps):
@@ -216,7 +216,7 @@ class Survey:
 
         def steps_of(date: Any) -> Array:
             if are_points or self.unit != "D" or not files:
-                days = np.arange(seconds(date), seconds(date + 1), DAY)
+                days = np.arange(seconds(date), end_of(date), DAY)
                 return np.array([days, days, days + DAY, days])
             nearest = named[np.abs(named - date).argmin()]
             alike = np.hstack([blocks[i] for i in np.flatnonzero(named == nearest)])

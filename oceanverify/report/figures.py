@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 
 from oceanverify.plot.curves import MOST_STEPS
 from oceanverify.plot.draw import bars, canvas, diagrams, lines, maps, scorecards
-from oceanverify.report.results import Case
+from oceanverify.report.case import Case
 
 DPI = 150
 _MOST_BARS = 12

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.plot.labels import names_along, units_text, values_text
-from oceanverify.report.results import Case
+from oceanverify.report.case import Case
 from oceanverify.report.wording import amount, counted, listed, number, percent
 from oceanverify.stats.qc_findings import explain_qc
 

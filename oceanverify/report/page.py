@@ -4,11 +4,12 @@ from pathlib import Path
 
 import jinja2
 
+from oceanverify.report.case import Case
+from oceanverify.report.drafts import replacing
 from oceanverify.report.figures import pictures
 from oceanverify.report.findings import findings
-from oceanverify.report.results import Case, read_manifest
+from oceanverify.report.manifest import PAGE, read_manifest
 from oceanverify.report.tables import count_table, score_tables
-from oceanverify.report.tidy import replacing
 from oceanverify.report.wording import counted, listed
 
 MOST_PERIODS = 100  # that are listed as failed or empty
@@ -34,7 +35,7 @@ def write_page(folder: Path) -> Path:
         listed=listed,
         most_periods=MOST_PERIODS,
     )
-    path = folder / "report.html"
+    path = folder / PAGE
     with replacing(path) as draft:
         draft.write_text(page, encoding="utf-8")
     return path

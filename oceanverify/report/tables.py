@@ -9,8 +9,8 @@ import xarray as xr
 
 from oceanverify.engine.moments import REASONS
 from oceanverify.plot import labels
+from oceanverify.report.case import Case
 from oceanverify.report.findings import featured_name
-from oceanverify.report.results import Case
 from oceanverify.report.wording import counted, number, percent
 
 MOST_ROWS = 200

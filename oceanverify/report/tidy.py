@@ -1,15 +1,14 @@
 """Results as tidy CSV, JSON and CF netCDF."""
 
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+
+from oceanverify.report.drafts import replacing
 
 _STARTS_A_FORMULA = ("=", "+", "-", "@", "\t", "\r")
 
@@ -51,19 +50,6 @@ def _repeats_its_bin(name: Any, result: xr.Dataset) -> bool:
 def _as_text(value: Any) -> Any:
     """A spreadsheet would run a label such as `=1+1`; the apostrophe keeps it text."""
     return f"'{value}" if isinstance(value, str) and value.startswith(_STARTS_A_FORMULA) else value
-
-
-@contextmanager
-def replacing(path: str | Path) -> Iterator[Path]:
-    """A place to write, which takes the file's name only once it is whole."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
-    try:
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_csv(result: xr.Dataset, path: str | Path) -> None:

@@ -8,8 +8,9 @@ import xarray as xr
 
 from oceanverify.cli.report import report
 from oceanverify.report import figures, page, write_report
+from oceanverify.report.case import Case
 from oceanverify.report.findings import findings
-from oceanverify.report.results import Case, read_manifest
+from oceanverify.report.manifest import read_manifest
 from oceanverify.report.tables import count_table, score_tables
 
 

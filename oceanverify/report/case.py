@@ -1,4 +1,4 @@
-"""Reading the results of a run."""
+"""A case of a finished run, with the parts of its tables that the page shows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,74 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import xarray as xr
-from pydantic import BaseModel, ValidationError
 
 from oceanverify.plot.changes import can_rank, changes
 from oceanverify.plot.places import surface_of
+from oceanverify.report.manifest import Entry
 
-FORMAT = 1
 Result = TypeVar("Result", xr.Dataset, xr.DataArray)
-
-
-class Period(BaseModel):
-    period: str | None
-    message: str
-    files: list[str] = []
-
-
-class Entry(BaseModel):
-    """What the manifest says of a case."""
-
-    name: str
-    title: str
-    observations: str
-    units: str | None
-    models: list[str]
-    baseline: str | None
-    qc: str | None
-    start: str
-    end: str
-    step: str
-    periods: int
-    scored: int
-    complete: bool
-    computed_with: list[str]
-    failed: list[Period]
-    empty: list[Period]
-    tables: dict[str, str]
-
-
-class _Versioned(BaseModel):
-    format: int
-
-
-class Manifest(_Versioned):
-    title: str
-    created: str
-    complete: bool
-    config: str
-    versions: dict[str, str]
-    cases: list[Entry]
-
-
-def read_manifest(folder: Path) -> Manifest:
-    path = folder / "manifest.json"
-    if not path.is_file():
-        raise ValueError(
-            f"There is no {path}. Give the output folder of `oceanverify run`, once it has ended."
-        )
-    text = path.read_bytes()
-    try:
-        if (found := _Versioned.model_validate_json(text).format) != FORMAT:
-            raise ValueError(
-                f"{path} has format {found}, and this oceanverify reads format {FORMAT}. Make the"
-                " report with the version that made the results."
-            )
-        return Manifest.model_validate_json(text)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        place = ".".join(map(str, fault["loc"])) or "its text"
-        raise ValueError(f"{path} is damaged at {place}: {fault['msg']}. Run again.") from None
 
 
 @dataclass
