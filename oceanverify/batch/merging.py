@@ -69,7 +69,8 @@ def _labelled_like(first: xr.Dataset, moments: xr.Dataset, part: Part) -> xr.Dat
             f" {part.record['period']}. Convert those files, or verify the two stretches apart."
         )
     moments.attrs.pop("units", None)
-    return moments.assign_attrs({n: first.attrs[n] for n in ("qc", "units") if n in first.attrs})
+    moments.attrs |= {name: first.attrs[name] for name in ("qc", "units") if name in first.attrs}
+    return moments
 
 
 def _merge(parts: list[xr.Dataset]) -> xr.Dataset:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from oceanverify.plot.curves import MOST_STEPS
@@ -17,6 +18,7 @@ from oceanverify.report.case import Case
 
 DPI = 150
 _MOST_BARS = 12
+_DRAWN = {"rmse": "RMSE", "bias": "Bias"}
 Size = tuple[float, float]
 Plan = tuple[str, Size | Callable[[], Size], Callable[..., Any]]  # a caption, and how to draw
 
@@ -40,7 +42,8 @@ def _picture(caption: str, size: Size | Callable[[], Size], draw: Callable[..., 
     except canvas.UndrawableError as error:
         return Picture(f"{caption} It is not drawn. {error.reason}")
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=DPI)
+    # savefig would draw twice, and the default compression takes two thirds longer to save 8%.
+    FigureCanvasAgg(figure).print_png(png, pil_kwargs={"compress_level": 3})
     return Picture(caption, base64.b64encode(png.getvalue()).decode(), size)
 
 
@@ -61,15 +64,17 @@ def _plans(case: Case) -> Iterator[Plan]:
         )
     if scores.sizes.get("lead", 1) > 1:
         yield "RMSE against lead time.", canvas.SIZE, _line(case, scores, "rmse", "lead")
-    for metric, name in (("rmse", "RMSE"), ("bias", "Bias")):
-        if (steps := _steps(case)).sizes["time"] > 1:
+    if (steps := _steps(case)).sizes["time"] > 1:
+        for metric, name in _DRAWN.items():
             yield f"{name} against time.", canvas.SIZE, _line(case, steps, metric, "time")
-    for metric, name in (("rmse", "RMSE"), ("bias", "Bias")) if "depths" in tables else ():
-        draw = _line(case, tables["depths"].isel(case.first_lead), metric, "depth_bins")
-        yield f"{name} against depth, at the middle of each bin.", lines.PROFILE_SIZE, draw
-    for metric, name in (("rmse", "RMSE"), ("bias", "Bias")) if "map" in case.entry.tables else ():
-        score = case.map[metric]
-        yield f"{name} at each place.", maps.map_size(score), partial(maps.score_map, score)
+    if "depths" in tables:
+        for metric, name in _DRAWN.items():
+            draw = _line(case, tables["depths"].isel(case.first_lead), metric, "depth_bins")
+            yield f"{name} against depth, at the middle of each bin.", lines.PROFILE_SIZE, draw
+    if "map" in case.entry.tables:
+        for metric, name in _DRAWN.items():
+            score = case.map[metric]
+            yield f"{name} at each place.", maps.map_size(score), partial(maps.score_map, score)
     if case.changes is not None:
         changes, some = _some_leads(case.changes, scorecards.MOST_COLUMNS)
         yield (
@@ -98,7 +103,7 @@ def _steps(case: Case) -> xr.Dataset:
     """Scores by day or by month, with a gap wherever there are none, so that lines break there."""
     is_long = case.tables["daily"].sizes["time"] > MOST_STEPS // 2
     table, every, unit = ("monthly", "MS", "month") if is_long else ("daily", "1D", "day")
-    steps = case.tables[table][["rmse", "bias"]].isel(case.first_lead)
-    filled = steps.resample(time=every).asfreq()
+    steps = case.tables[table][list(_DRAWN)].isel(case.first_lead)
+    filled = steps.reindex(time=xr.date_range(*steps["time"].values[[0, -1]], freq=every))
     filled["time"].attrs["pooled"] = f"Time (UTC), by {unit}"
     return filled

@@ -99,12 +99,12 @@ def _head(case: Case, score: xr.DataArray) -> str:
 
 def _cells(result: xr.Dataset, score: str) -> Iterator[Cell]:
     metric = score.removesuffix("_difference")
-    values = result[score]
+    values = result[score].values.ravel()
     lower, upper, p_values = (
-        result.get(metric + suffix, xr.full_like(values, np.nan, float)).values.ravel()
-        for suffix in ("_lower", "_upper", "_p_adjusted")
+        result[name].values.ravel() if name in result else np.full(values.size, np.nan)
+        for name in (f"{metric}_lower", f"{metric}_upper", f"{metric}_p_adjusted")
     )
-    for value, low, high, p in zip(values.values.ravel(), lower, upper, p_values, strict=True):
+    for value, low, high, p in zip(values, lower, upper, p_values, strict=True):
         remark = f"{number(low)} to {number(high)}" if np.isfinite(low) else ""
         if np.isfinite(p):
             remark += ", p < 0.001" if p < 0.001 else f", p = {p:.3f}"
