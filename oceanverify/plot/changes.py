@@ -40,7 +40,7 @@ def changes(scores: xr.Dataset, p_values: Mapping[str, xr.DataArray], baseline: 
 
 
 def by_model(
-    pairs: Pairs, baseline: str, metrics: Iterable[str], **options: Unpack[Options]
+    pairs: Pairs, baseline: str, metrics: Iterable[str], level: float, **options: Unpack[Options]
 ) -> xr.Dataset:
     metrics = [metrics] if isinstance(metrics, str) else list(metrics)
     names = [request.name for request in parse_metrics(metrics)]
@@ -50,7 +50,7 @@ def by_model(
             " such as 'mae', 'rmse' or 'correlation'."
         )
     p_values = {
-        name: compare(pairs, metric, baseline, **options)["p_adjusted"]
+        name: compare(pairs, metric, baseline, level=level, **options)["p_adjusted"]
         for name, metric in zip(names, metrics, strict=True)
     }
     return changes(summary(pairs, metrics, **options), p_values, baseline)

@@ -176,9 +176,8 @@ def scorecard(
     level : float
         A change is significant if its p-value is under 1 - level.
     """
-    if not 0 < level < 1:
-        raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
-    return scorecards.scorecard(changes.by_model(pairs, baseline, metrics, **options), level, ax)
+    result = changes.by_model(pairs, baseline, metrics, level, **options)
+    return scorecards.scorecard(result, level, ax)
 
 
 def histogram(

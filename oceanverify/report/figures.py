@@ -20,7 +20,7 @@ DPI = 150
 _MOST_BARS = 12
 _DRAWN = {"rmse": "RMSE", "bias": "Bias"}
 Size = tuple[float, float]
-Plan = tuple[str, Size | Callable[[], Size], Callable[..., Any]]  # a caption, and how to draw
+Drawing = tuple[str, Size | Callable[[], Size], Callable[..., Any]]  # a caption, and how to draw
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Picture:
 
 
 def pictures(case: Case) -> list[Picture]:
-    return [_picture(*plan) for plan in _plans(case)] if case.has_scores else []
+    return [_picture(*each) for each in _drawings(case)] if case.has_scores else []
 
 
 def _picture(caption: str, size: Size | Callable[[], Size], draw: Callable[..., Any]) -> Picture:
@@ -47,7 +47,7 @@ def _picture(caption: str, size: Size | Callable[[], Size], draw: Callable[..., 
     return Picture(caption, base64.b64encode(png.getvalue()).decode(), size)
 
 
-def _plans(case: Case) -> Iterator[Plan]:
+def _drawings(case: Case) -> Iterator[Drawing]:
     tables, scores = case.tables, case.tables["scores"]
     yield (
         "Brassington’s diagram. The distance from the origin is the RMSE. Bias moves a point"

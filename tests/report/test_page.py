@@ -93,7 +93,7 @@ def test_a_case_with_no_scores_still_has_a_page(edited):
 
 
 def test_figures_show_the_tables(finished, truth):
-    plans = {caption: draw for caption, _, draw in figures._plans(case_in(finished))}
+    plans = {caption: draw for caption, _, draw in figures._drawings(case_in(finished))}
     error = truth["new"] - truth["observed"]
     mesh = plans["Bias at each place."](ax=figures.Figure().subplots())
     np.testing.assert_allclose(mesh.get_array(), error.mean("time"))

@@ -35,12 +35,8 @@ def histogram(result: xr.Dataset, log: bool = False, ax: Axes | None = None) -> 
         drawn.append((part["density"].values, edges.values, bars))
         entries: dict[str, Any] = {"Errors": bars}
         for name, i, fitted in _fits(part):
-            style: dict[str, Any] = {
-                "color": COLOURS[i],
-                "linestyle": DASHES[i % len(DASHES)],
-                "linewidth": 1.4,
-            }
-            entries[name] = own.plot(fitted["error"], fitted, **style)[0]
+            dashes = DASHES[i % len(DASHES)]
+            entries[name] = own.plot(fitted["error"], fitted, dashes, color=COLOURS[i], lw=1.4)[0]
         note = f"{int(part['n']):,} pairs"
         if part["outside"] > 0:
             note += f", {100 * float(part['outside']):.2g}% off the axis"
@@ -70,13 +66,8 @@ def qq(result: xr.Dataset, ax: Axes | None = None) -> Any:
     for own, part in parts:
         entries = {}
         for name, i, fitted in _fits(part):
-            style: dict[str, Any] = {
-                "color": COLOURS[i],
-                "marker": MARKERS[i],
-                "markersize": 3,
-                "linewidth": 0.8,
-            }
-            lines += own.plot(fitted.where(np.isfinite(fitted)), part["error"], **style)
+            finite = fitted.where(np.isfinite(fitted))
+            lines += own.plot(finite, part["error"], c=COLOURS[i], marker=MARKERS[i], ms=3, lw=0.8)
             entries[name] = lines[-1]
         entries["Perfect fit"] = own.plot(ends, ends, "--", color=GUIDE, linewidth=1, zorder=1)[0]
         own.set(xlim=ends, ylim=ends, aspect="equal")

@@ -108,7 +108,6 @@ def _is_alone(values: np.ndarray) -> np.ndarray:
 
 def _positions(coordinate: xr.DataArray) -> tuple[np.ndarray, str]:
     """Where values go on an axis, and its label."""
-    kind = labels.kind_of(coordinate)
     if coordinate.dtype.kind == "m":
         days = coordinate.values / np.timedelta64(1, "D")
         if np.all(days % 0.5 == 0) or days.max() > 5:
@@ -118,21 +117,20 @@ def _positions(coordinate: xr.DataArray) -> tuple[np.ndarray, str]:
         return coordinate.values, str(coordinate.attrs.get("pooled", "Time (UTC)"))
     if is_datetime(coordinate):
         return coordinate.dt.decimal_year.values, f"Year ({coordinate.dt.calendar} calendar)"
-    name = labels.heading(coordinate.name).capitalize()
-    if kind == "lead":
-        name = "Lead time" if labels.units_text(coordinate) else "Lead (steps)"
-    if kind == "depth":
-        units = labels.units_text(coordinate)
-        name = (
-            "Pressure"
-            if "bar" in units
-            else "Depth"
-            if units
-            else f"Vertical coordinate “{labels.heading(coordinate.name)}”"
-        )
     edges = labels.bin_edges(coordinate)
     middles = coordinate.values if edges is None else np.mean(edges, axis=0)
-    return np.where(np.isinf(middles), coordinate, middles), labels.with_units(name, coordinate)
+    label = labels.with_units(_axis_name(coordinate), coordinate)
+    return np.where(np.isinf(middles), coordinate, middles), label
+
+
+def _axis_name(coordinate: xr.DataArray) -> str:
+    kind, units = labels.kind_of(coordinate), labels.units_text(coordinate)
+    heading = labels.heading(coordinate.name)
+    if kind == "lead":
+        return "Lead time" if units else "Lead (steps)"
+    if kind == "depth" and units:
+        return "Pressure" if "bar" in units else "Depth"
+    return f"Vertical coordinate “{heading}”" if kind == "depth" else heading.capitalize()
 
 
 def _depth_axis(ax: Axes, depths: np.ndarray, coordinate: xr.DataArray) -> None:

@@ -75,15 +75,11 @@ class _Sketch:
         for block in blocks:
             with np.errstate(invalid="ignore"):
                 values = np.broadcast_to(self.values(block), block.shape).flatten()
-            usable, weights, places = (
+            weights, places = (
                 (array if array.size == 1 else np.broadcast_to(array, block.shape)).flatten()
-                for array in (
-                    block.usable(),
-                    np.ones(1) if block.weights is None else block.weights,
-                    block.cells(),
-                )
+                for array in (np.ones(1) if block.weights is None else block.weights, block.cells())
             )
-            add_to_bins(state, values, usable, weights, places, self.bits)
+            add_to_bins(state, values, block.usable().flatten(), weights, places, self.bits)
         return state.reshape(cells, self.fields).T
 
     def merge(self, into: Array, other: Array, cells: Array) -> None:

@@ -13,7 +13,7 @@ def add_to_bins(
 ) -> None:
     """Add each usable value to the bin of its leading float32 bits.
 
-    The sign counts only if the state has bins for it. Arrays of one item are constant.
+    The sign counts only if the state has bins for it. Weights or cells of one item are constant.
     """
     last = state.shape[1] - 1
     signed = last >> bits > 255

@@ -51,9 +51,8 @@ def _fit_rows(debias: bool, values: Array, weights: Array) -> Array:
     """Each row's weights add up to 1, or are NaN where it is empty."""
     mean = np.vecdot(weights, values) * debias
     spread = np.sqrt(np.vecdot(weights, (values - mean[:, None]) ** 2))
-    found = np.array(
-        [normal_log_density(spread), spread, mean, np.where(mean == mean, np.inf, mean)]
-    )
+    freedom = np.where(np.isnan(mean), np.nan, np.inf)
+    found = np.array([normal_log_density(spread), spread, mean, freedom])
     rows = np.flatnonzero(spread > 0)
     values, weights = values[rows], weights[rows]
     nonzero = weights * (values != 0)
