@@ -104,6 +104,7 @@ def _steps(case: Case) -> xr.Dataset:
     is_long = case.tables["daily"].sizes["time"] > MOST_STEPS // 2
     table, every, unit = ("monthly", "MS", "month") if is_long else ("daily", "1D", "day")
     steps = case.tables[table][list(_DRAWN)].isel(case.first_lead)
-    filled = steps.reindex(time=xr.date_range(*steps["time"].values[[0, -1]], freq=every))
+    times = steps.indexes["time"]
+    filled = steps.reindex(time=xr.date_range(times.min(), times.max(), freq=every))
     filled["time"].attrs["pooled"] = f"Time (UTC), by {unit}"
     return filled
