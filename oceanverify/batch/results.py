@@ -2,6 +2,7 @@
 
 import datetime
 import json
+import os
 import platform
 from importlib.metadata import version
 from pathlib import Path
@@ -16,19 +17,33 @@ from oceanverify.batch.plan import DELAYED, OBSERVED, Plan, failure
 from oceanverify.batch.store import Part, Store
 from oceanverify.batch.tables import NAMES, tables_of
 from oceanverify.batch.timeline import Fault
-from oceanverify.report.tidy import replacing, write_csv, write_netcdf
+from oceanverify.report.drafts import replacing
+from oceanverify.report.manifest import FORMAT, MANIFEST, PAGE
+from oceanverify.report.tidy import write_csv, write_netcdf
 
-FORMAT = 1
-MANIFEST = "manifest.json"
+_TABLE_FILES = {f"{name}{suffix}" for name in NAMES for suffix in (".nc", ".csv")}
 _LIBRARIES = ("numpy", "xarray", "dask", "numba", "scipy", "pandas", "netCDF4", "gsw")
 Failures = dict[str, str]  # a message for the key of each period whose computation failed
+
+
+def refuse_to_replace_inputs(config: Config, plans: list[Plan]) -> None:
+    for plan in plans:
+        paths = [file.path for files in plan.files().values() for file in files]
+        for path in (*paths, *plan.recipe.mask_files):
+            if os.path.basename(path) in _TABLE_FILES and any(
+                Path(path).parent.resolve() == (config.results / name).resolve()
+                for name in config.cases
+            ):
+                raise ValueError(
+                    f"The results would replace the input {path}. Choose another `output`."
+                )
 
 
 def write_results(config: Config, cases: list[tuple[Plan, Store, Failures]]) -> dict[str, Any]:
     versions = {"oceanverify": __version__, "python": platform.python_version()}
     versions |= {name: version(name) for name in _LIBRARIES}
     stamp = {"title": config.title, "config": config.text, "versions": json.dumps(versions)}
-    for stale in (MANIFEST, "report.html"):
+    for stale in (MANIFEST, PAGE):
         (config.results / stale).unlink(missing_ok=True)
     described = [_write_case(config, *case, stamp) for case in cases]
     manifest = {
@@ -62,7 +77,7 @@ def _write_case(
     case = plan.recipe.case
     failed = plan.failures(failures)
     keys = [task.key for task in plan.tasks if task.can_run and task.key not in failures]
-    whole: Part = merged(store, keys)
+    whole = merged(store, keys)
     store.periods.prune(set(keys))
     empty = sorted(plan.empty() + whole.record["empty"], key=lambda each: str(each["period"]))
     if "overall" not in whole.sets and not failed:
@@ -93,9 +108,8 @@ def _write_case(
 
 def _write_tables(results: Path, plan: Plan, whole: Part, stamp: dict[str, str]) -> dict[str, str]:
     folder, written = results / plan.name, {}
-    for name in NAMES:
-        for suffix in (".nc", ".csv"):
-            (folder / f"{name}{suffix}").unlink(missing_ok=True)
+    for stale in _TABLE_FILES:
+        (folder / stale).unlink(missing_ok=True)
     for name, table in tables_of(plan.recipe.case, whole.sets) if "overall" in whole.sets else ():
         if name == "stages":
             early, late = (plan.recipe.observations[role] for role in (OBSERVED, DELAYED))

@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from oceanverify.plot.curves import MOST_STEPS
 from oceanverify.plot.draw import bars, canvas, diagrams, lines, maps, scorecards
-from oceanverify.report.results import Case
+from oceanverify.report.case import Case
 
 DPI = 150
 _MOST_BARS = 12
+_DRAWN = {"rmse": "RMSE", "bias": "Bias"}
 Size = tuple[float, float]
-Plan = tuple[str, Size | Callable[[], Size], Callable[..., Any]]  # a caption, and how to draw
+Drawing = tuple[str, Size | Callable[[], Size], Callable[..., Any]]  # a caption, and how to draw
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Picture:
 
 
 def pictures(case: Case) -> list[Picture]:
-    return [_picture(*plan) for plan in _plans(case)] if case.has_scores else []
+    return [_picture(*each) for each in _drawings(case)] if case.has_scores else []
 
 
 def _picture(caption: str, size: Size | Callable[[], Size], draw: Callable[..., Any]) -> Picture:
@@ -40,11 +42,12 @@ def _picture(caption: str, size: Size | Callable[[], Size], draw: Callable[..., 
     except canvas.UndrawableError as error:
         return Picture(f"{caption} It is not drawn. {error.reason}")
     png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=DPI)
+    # savefig would draw twice, and the default compression takes two thirds longer to save 8%.
+    FigureCanvasAgg(figure).print_png(png, pil_kwargs={"compress_level": 3})
     return Picture(caption, base64.b64encode(png.getvalue()).decode(), size)
 
 
-def _plans(case: Case) -> Iterator[Plan]:
+def _drawings(case: Case) -> Iterator[Drawing]:
     tables, scores = case.tables, case.tables["scores"]
     yield (
         "Brassington’s diagram. The distance from the origin is the RMSE. Bias moves a point"
@@ -61,15 +64,17 @@ def _plans(case: Case) -> Iterator[Plan]:
         )
     if scores.sizes.get("lead", 1) > 1:
         yield "RMSE against lead time.", canvas.SIZE, _line(case, scores, "rmse", "lead")
-    for metric, name in (("rmse", "RMSE"), ("bias", "Bias")):
-        if (steps := _steps(case)).sizes["time"] > 1:
+    if (steps := _steps(case)).sizes["time"] > 1:
+        for metric, name in _DRAWN.items():
             yield f"{name} against time.", canvas.SIZE, _line(case, steps, metric, "time")
-    for metric, name in (("rmse", "RMSE"), ("bias", "Bias")) if "depths" in tables else ():
-        draw = _line(case, tables["depths"].isel(case.first_lead), metric, "depth_bins")
-        yield f"{name} against depth, at the middle of each bin.", lines.PROFILE_SIZE, draw
-    for metric, name in (("rmse", "RMSE"), ("bias", "Bias")) if "map" in case.entry.tables else ():
-        score = case.map[metric]
-        yield f"{name} at each place.", maps.map_size(score), partial(maps.score_map, score)
+    if "depths" in tables:
+        for metric, name in _DRAWN.items():
+            draw = _line(case, tables["depths"].isel(case.first_lead), metric, "depth_bins")
+            yield f"{name} against depth, at the middle of each bin.", lines.PROFILE_SIZE, draw
+    if "map" in case.entry.tables:
+        for metric, name in _DRAWN.items():
+            score = case.map[metric]
+            yield f"{name} at each place.", maps.map_size(score), partial(maps.score_map, score)
     if case.changes is not None:
         changes, some = _some_leads(case.changes, scorecards.MOST_COLUMNS)
         yield (
@@ -98,7 +103,8 @@ def _steps(case: Case) -> xr.Dataset:
     """Scores by day or by month, with a gap wherever there are none, so that lines break there."""
     is_long = case.tables["daily"].sizes["time"] > MOST_STEPS // 2
     table, every, unit = ("monthly", "MS", "month") if is_long else ("daily", "1D", "day")
-    steps = case.tables[table][["rmse", "bias"]].isel(case.first_lead)
-    filled = steps.resample(time=every).asfreq()
+    steps = case.tables[table][list(_DRAWN)].isel(case.first_lead)
+    times = steps.indexes["time"]
+    filled = steps.reindex(time=xr.date_range(times.min(), times.max(), freq=every))
     filled["time"].attrs["pooled"] = f"Time (UTC), by {unit}"
     return filled

@@ -8,8 +8,9 @@ import xarray as xr
 
 from oceanverify.cli.report import report
 from oceanverify.report import figures, page, write_report
+from oceanverify.report.case import Case
 from oceanverify.report.findings import findings
-from oceanverify.report.results import Case, read_manifest
+from oceanverify.report.manifest import read_manifest
 from oceanverify.report.tables import count_table, score_tables
 
 
@@ -92,7 +93,7 @@ def test_a_case_with_no_scores_still_has_a_page(edited):
 
 
 def test_figures_show_the_tables(finished, truth):
-    plans = {caption: draw for caption, _, draw in figures._plans(case_in(finished))}
+    plans = {caption: draw for caption, _, draw in figures._drawings(case_in(finished))}
     error = truth["new"] - truth["observed"]
     mesh = plans["Bias at each place."](ax=figures.Figure().subplots())
     np.testing.assert_allclose(mesh.get_array(), error.mean("time"))
