@@ -34,12 +34,15 @@ def _piece(function: Callable[..., Any], fastmath: Any) -> Any:
     return numba.njit(fastmath=fastmath, forceinline=True, **lean, **_OPTIONS)(function)
 
 
-def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
+def kernel(function: Callable[..., Any], formula: types.CodeType | None = None) -> Any:
     """Compile a serial function that releases the GIL, on first use for each set of types.
 
     Numba numbers a function's cache files in order of arrival, so two jobs that compile different
     types at once can load each other's code. Each set of types and processor therefore gets a
     cache name of its own, under which racing jobs write the same thing.
+
+    Given the code of a `formula`, the function calls that wherever it calls its global `formula`,
+    which has `ARGUMENTS` arguments.
     """
     versions: dict[tuple[Any, ...], Any] = {}
 
@@ -50,17 +53,22 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
         )
         if key not in versions:
             with _compiling:
-                versions[key] = _compile(function, tuple(map(numba.typeof, arguments)))
+                versions[key] = _compile(function, formula, tuple(map(numba.typeof, arguments)))
         return versions[key](*arguments)
 
     return call
 
 
 @functools.cache
-def _compile(function: Any, signature: tuple[Any, ...]) -> Any:
+def _compile(function: Any, formula: types.CodeType | None, signature: tuple[Any, ...]) -> Any:
     processor = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features()
     identity = f"{signature}{processor[0]}{processor[1].flatten()}"
-    copy = types.FunctionType(function.__code__, function.__globals__)
+    names = function.__globals__
+    if formula:
+        identity += f"{formula.co_code!r}{formula.co_consts}{formula.co_names}"
+        piece = step(types.FunctionType(formula, {"np": np}))
+        names = names | {"formula": piece, "ARGUMENTS": formula.co_argcount}
+    copy = types.FunctionType(function.__code__, names)
     copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
     try:
         return numba.njit(signature, cache=True, **_OPTIONS)(copy)

@@ -90,7 +90,7 @@ def fold_chunks(operands: Mapping[str, Named], job: Reduction) -> list[Any]:
         chunk_bytes = sum(math.prod(arrays[n][0].chunksize) * arrays[n][0].itemsize for n in joined)
         is_large = state_bytes > LARGE_STATE
         totals = dask.delayed(InOneProcess(), unique_name("verify-totals"))() if is_large else None
-        run = _run_length(chunks[join], chunk_bytes, state_bytes)
+        run = _run_length(chunks[join], chunk_bytes, state_bytes, pieces.npartitions / threads)
         finished = da.reduction(
             _in_runs(partial(_fold_state, job, joined, join), totals, pieces, join, run),
             partial(_gather, operator.itemgetter(0)),
@@ -120,11 +120,11 @@ def fold_chunks(operands: Mapping[str, Named], job: Reduction) -> list[Any]:
     ]
 
 
-def _run_length(steps: Sequence[int], chunk_bytes: int, state_bytes: int) -> int:
-    """How many neighbouring chunks a task folds."""
+def _run_length(steps: Sequence[int], chunk_bytes: int, state_bytes: int, share: float) -> int:
+    """How many neighbouring chunks a task folds, given each thread's `share` of them all."""
     if state_bytes <= chunk_bytes / 16 and chunk_bytes >= 1e6:
         return 1
-    run = min(max(FOLDED_BYTES / chunk_bytes, 2), MOST_CHUNKS, len(steps))
+    run = min(max(min(FOLDED_BYTES / chunk_bytes, share), 2), MOST_CHUNKS, len(steps))
     together = 8 // math.gcd(max(steps), 8)  # the kernels take eight steps at a time
     nearest = together * round(run / together)
     return nearest if 0 < nearest <= 1.3 * run else int(run)

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -61,12 +62,12 @@ class Block:
 
     def flat(self, array: Array) -> Array:
         """A value for each pair, as a kernel reads them: on one axis, and read-only."""
-        return read_only(np.broadcast_to(array, self.shape).ravel())
+        return _read_only(np.broadcast_to(array, self.shape).ravel())
 
     def flat_weights_and_cells(self) -> list[Array]:
         """As `flat` gives them, but one item where it holds for every pair."""
         arrays = np.ones(1) if self.weights is None else self.weights, self.cells()
-        return [read_only(a.ravel()) if a.size == 1 else self.flat(a) for a in arrays]
+        return [_read_only(a.ravel()) if a.size == 1 else self.flat(a) for a in arrays]
 
     def admitted(self) -> Array:
         """True where the gates, the groups and the weights let a pair in."""
@@ -79,8 +80,6 @@ class Block:
 
     def only_usable(self, *arrays: Array, other: float = np.nan) -> list[Array]:
         """Copies of some values for each pair, with `other` for the pairs that are not scored."""
-        from oceanverify.engine.blanking import blanked  # loads Numba
-
         usable = self.usable()
         return [blanked(array, usable, other) for array in arrays]
 
@@ -131,7 +130,24 @@ class Recipe:
         return block
 
 
-def read_only(array: Array) -> Array:
+def blanked(values: Array, keep: Array, other: float, least: Any = np.float32) -> Array:
+    """A new array of floats, at `least` of some type, with `other` where `keep` is False."""
+    from oceanverify.engine.pointwise import select  # loads Numba
+
+    shape = np.broadcast_shapes(values.shape, keep.shape)
+    out = np.empty(shape, np.result_type(values.dtype, least))
+    flat = (_read_only(np.broadcast_to(a, shape).ravel()) for a in (as_float(values), keep))
+    select(*flat, other, out.reshape(-1))
+    return out
+
+
+def as_float(values: Array) -> Array:
+    """Two native types are enough for the kernels; each more would be compiled anew."""
+    exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
+    return values.astype(exact, copy=False)
+
+
+def _read_only(array: Array) -> Array:
     """Numba compiles anew for a read-only array, so kernels get nothing else."""
     view = array.view()
     view.flags.writeable = False

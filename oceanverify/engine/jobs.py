@@ -1,5 +1,6 @@
 """Runs a reducer over arrays in memory, to its results or to a state that can be merged."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -16,6 +17,7 @@ from oceanverify.engine.slabs import Index, Slabs
 
 Array = np.ndarray
 Sources = Mapping[str, Any]
+_EDITED_PAIRS = 1 << 19  # at a time, since an edit's temporaries must stay in cache
 Partial = tuple[Array, Array]  # the groups present, and a state of shape (fields, groups, *kept)
 
 
@@ -94,7 +96,7 @@ class Job:
             return outputs
         shares = [slabs.pieces[i::threads] for i in range(min(threads, len(slabs.pieces)))]
         for slab in slabs.slabs:
-            state, *others = _each(lambda share, slab=slab: fold(slab, share), shares, threads)
+            state, *others = _each(functools.partial(fold, slab), shares, threads)
             for other in others:
                 self.reducer.merge(state, other, np.arange(state.shape[1]))
             write(slab, state)
@@ -167,7 +169,10 @@ class Job:
                     cells[:, own] = state.reshape(chosen.shape)
 
     def _slabs(self, sources: Sources, groups: int) -> Slabs:
-        return Slabs(sources, self.kept, groups, self.reducer.slab_pairs, self.reducer.whole)
+        pairs = self.reducer.slab_pairs
+        if self.recipe.edits:
+            pairs = min(pairs, _EDITED_PAIRS)
+        return Slabs(sources, self.kept, groups, pairs, self.whole)
 
     def _blocks(self, slabs: Slabs, slab: Index, pieces: Sequence[Index]) -> Iterator[Block]:
         return (self.recipe.block(*piece, slabs.kept) for piece in slabs.read(slab, pieces))

@@ -81,7 +81,7 @@ def _fill(into: Array, value: Any) -> None:
 
 
 @step
-def _copy(into: Array, source: Array, start: int, stride: int) -> None:
+def copy_into(into: Array, source: Array, start: int, stride: int) -> None:
     row = source[start:]
     if stride == 1:
         for i in range(into.size):
@@ -94,10 +94,15 @@ def _copy(into: Array, source: Array, start: int, stride: int) -> None:
 
 
 @step
+def are_present(forecast: float, observation: float) -> Any:
+    return abs(forecast) + abs(observation) < _LARGEST
+
+
+@step
 def _pair(forecast: float, observation: float, kept: int, weight: float, sign: float) -> Any:
     """A pair's value, whether it is usable, and its weight. `sign` is -1, or 0 for one side."""
     has_weight = weight < LARGEST_VALUE
-    usable = (kept != 0) & (abs(forecast) + abs(observation) < _LARGEST) & has_weight
+    usable = (kept != 0) & are_present(forecast, observation) & has_weight
     value = np.float64(forecast) + sign * np.float64(observation)
     return value, usable, weight if has_weight else 0.0
 
@@ -192,10 +197,10 @@ def _add_across(
 @step
 def _load_tile(tile: Array, size: int, moments: Any, cell: int, weights: Any) -> None:
     for row in range(1 if weights is None else MEAN):
-        _copy(tile[row * PITCH :][:size], moments[row], cell, 1)
+        copy_into(tile[row * PITCH :][:size], moments[row], cell, 1)
     for mean, plain in ((MEAN, _SUM), (ABS_MEAN, _ABS_SUM)):
         if moments[mean].size:
-            _copy(tile[mean * PITCH :][:size], moments[mean], cell, 1)
+            copy_into(tile[mean * PITCH :][:size], moments[mean], cell, 1)
         else:
             _fill(tile[mean * PITCH :][:size], 0.0)
         _fill(tile[plain * PITCH :][:size], 0.0)
@@ -216,7 +221,7 @@ def _store_tile(tile: Array, size: int, moments: Any, cell: int, weights: Any) -
             new = sums[i], squares[i]
             means[i], variances[i] = _updated(before[i], after[i], shifts[i], variances[i], new)
     for row in range(1 if weights is None else MEAN):
-        _copy(moments[row][cell:][:size], tile, row * PITCH, 1)
+        copy_into(moments[row][cell:][:size], tile, row * PITCH, 1)
 
 
 @summing_step
@@ -314,7 +319,7 @@ def fold_across(
                     starts[staged], starts[DEPTH + staged] = at_f, at_o
                     if weights is not None:
                         into = tile[(_STAGED_WEIGHTS + staged) * PITCH :][:size]
-                        _copy(into, weights, at_w, stride)
+                        copy_into(into, weights, at_w, stride)
                     if moments[PEAK].size:
                         sides = forecast[at_f:], observation[at_o:], sign
                         _raise_peaks(moments[PEAK][cell:], 1, sides, kept, weights, at_w, stride)

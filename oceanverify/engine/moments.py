@@ -18,14 +18,18 @@ class Term:
     It is the error or one `side`, which the kernels form themselves, or else a `function` of
     the two sides in float64. Each formula in `given` is evaluated in an earlier pass, and
     its value for the pair's cell becomes a further argument. Each name in `extras` is an operand
-    of the sample that comes after those.
+    of the sample that comes after those, and the `constants` come last.
+
+    A `compiled` function becomes one loop, if it keeps to what `pointwise.each_pair` allows.
     """
 
     name: str
     side: str | None = None
-    function: Callable[..., Array] | None = field(default=None, compare=False)
+    function: Callable[..., Any] | None = field(default=None, compare=False)
     given: tuple[Formula, ...] = field(default=(), compare=False)
     extras: tuple[str, ...] = ()
+    constants: tuple[float, ...] = ()
+    compiled: bool = False
     needs_sides: bool = True  # False where the error alone is enough
 
 

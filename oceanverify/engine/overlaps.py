@@ -33,7 +33,7 @@ def in_parts(sample: Sample) -> tuple[Sample, Array | None]:
         return sample, None
     members = np.empty((len(masks), parts.max() + 1), bool)
     members[:, parts] = masks[:, starts]
-    parts[~members.any(axis=0)[parts]] = -1
+    parts[~masks[:, starts].any(axis=0)] = -1
     labels = np.repeat(parts, np.diff(starts, append=masks.shape[1])).reshape(inside.shape[1:])
     sample = sample.copy()
     del sample.sizes["region"], sample.operands["regions"], sample.gates["regions"]

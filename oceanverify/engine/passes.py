@@ -1,7 +1,6 @@
 """Formulas over moments, in as few passes as they allow."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 
 from oceanverify.cf.units import is_temperature
 from oceanverify.engine.moments import Formula, Layout, layout_for
@@ -15,7 +14,7 @@ def evaluate_over(sample: Sample, formulas: Mapping[str, Formula]) -> dict[str, 
     """Each formula's value in each cell."""
     from oceanverify.engine.reducers import MomentReducer  # loads Numba
 
-    layout = layout_for(formulas.values(), sample.weighted)
+    layout = layout_for(formulas.values(), sample.keeps_weights)
     if sample.pairs.are_moments:
         return _pool(sample, layout, formulas)
     if any(term.needs_sides for term in layout.terms):
@@ -57,6 +56,5 @@ def _pool(sample: Sample, layout: Layout, formulas: Mapping[str, Formula]) -> di
             f"These moments were made without what {lacking} needs. Make them again from the"
             " pairs, and name it in moments(metrics=[...])."
         )
-    layout = replace(layout, weighted=sample.weighted or "weight" in stored)
     rows = {name: stored[name].variable for name in layout.names if name in stored}
     return reduce(sample.with_extras(rows), PoolingReducer(layout, formulas))

@@ -7,7 +7,7 @@ import numpy as np
 
 from oceanverify.cf.units import is_present, refuse_kelvin_offset
 from oceanverify.engine import kernels
-from oceanverify.engine.blocks import Block, Gate
+from oceanverify.engine.blocks import Block, Gate, blanked
 from oceanverify.engine.jobs import Reducer
 from oceanverify.engine.moments import (
     ERROR,
@@ -20,6 +20,7 @@ from oceanverify.engine.moments import (
     evaluate,
     series_names,
 )
+from oceanverify.engine.pointwise import each_pair
 from oceanverify.engine.sums import add_block
 
 Array = np.ndarray
@@ -35,9 +36,11 @@ class MomentReducer(Reducer):
         whole_numbers = ("n", *(COUNTS if layout.counts else ()))
         self.outputs = {name: np.int64 if name in whole_numbers else float for name in formulas}
         self.fields = len(layout.names)
-        # Whatever NumPy computes on a slab must stay in cache; the kernels make no temporaries.
-        temporaries = layout.counts or any(term.function for term in layout.terms)
-        self.slab_pairs = 1 << (18 if temporaries else 22)
+        # Temporaries must stay in cache: NumPy makes many, a compiled term one, the kernels none.
+        functions = [term.compiled for term in layout.terms if term.function]
+        self.slab_pairs = 1 << (
+            18 if layout.counts or not all(functions) else 20 if functions else 22
+        )
 
     def empty(self, cells: int) -> Array:
         state = np.empty((self.fields, cells))
@@ -54,11 +57,13 @@ class MomentReducer(Reducer):
         }
         errors = series.pop(ERROR)
         for block in blocks:
-            present = _present(block) if any(term.function for term in series) else block
+            wide = _widened(block) if any(t.function and not t.compiled for t in series) else block
             counted = {}
             for term, own in series.items():
                 copies = [row.copy() for row in totals]  # each term starts from the same totals
-                values = _values_of(term, present) if term.function else block
+                values = (
+                    _values_of(term, block if term.compiled else wide) if term.function else block
+                )
                 add_block(_moments(copies, own, _UNWANTED), values, term.side)
                 if term.function:
                     counted[term] = copies[0]
@@ -120,18 +125,24 @@ def _moments(totals: list[Array], series: list[Array], peak: Array) -> tuple[Arr
     return (*(totals * 3)[:3], *series, peak)
 
 
-def _present(block: Block) -> Block:
-    """The block in float64, behind a gate for its gaps, which a function might hide."""
-    gate = Gate(is_present(block.forecast) & is_present(block.observation), "present")
-    forecast, observation = block.sides()
-    return replace(block, forecast=forecast, observation=observation, gates=(*block.gates, gate))
+def _widened(block: Block) -> Block:
+    """The block in float64, behind a gate for its gaps. Those hold 1, as NumPy's logarithm of NaN
+    is slow."""
+    present = is_present(block.forecast) & is_present(block.observation)
+    f, o = (blanked(side, present, 1.0, float) for side in (block.forecast, block.observation))
+    return replace(block, forecast=f, observation=o, gates=(*block.gates, Gate(present, "present")))
 
 
 def _values_of(term: Term, block: Block) -> Block:
+    """The block with a term's values as its errors."""
     assert term.function is not None
     names = [f"{term.name} {position}" for position in range(len(term.given))] + list(term.extras)
+    others = *(block.extras[name] for name in names), *term.constants
+    arguments: Any = block.forecast, block.observation, *others
     with np.errstate(all="ignore"):
-        values = term.function(*block.sides(), *(block.extras[name] for name in names))
+        values = (
+            each_pair(term.function, *arguments) if term.compiled else term.function(*arguments)
+        )
     return replace(block, forecast=values, observation=np.zeros((1,) * values.ndim, np.float32))
 
 

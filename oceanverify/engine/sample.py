@@ -78,8 +78,17 @@ class Sample:
         return groups, *(self.sizes[dim] for dim in self.kept)
 
     @property
+    def cells(self) -> int:
+        return math.prod(self.result_shape)
+
+    @property
     def weighted(self) -> bool:
         return "weights" in self.operands
+
+    @property
+    def keeps_weights(self) -> bool:
+        """Whether its moments have weights: its own, or those that saved moments were made with."""
+        return self.weighted or (self.pairs.are_moments and "weight" in self.pairs.variables)
 
     @property
     def is_lazy(self) -> bool:
@@ -204,8 +213,8 @@ class Sample:
                 sample.add(f"gap {reason}", self.pairs.coords[reason])
         for name, rule in self.rules.items():
             if rule.erased:
-                blanked = quality.Rule(rule.erased).passes
-                sample.add(f"erased {name}", self.pairs.variables[name], blanked)
+                is_erased = quality.Rule(rule.erased).passes
+                sample.add(f"erased {name}", self.pairs.variables[name], is_erased)
         return sample
 
     def checking_kelvin(self) -> "Sample":

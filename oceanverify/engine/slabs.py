@@ -60,7 +60,7 @@ class Slabs:
         """A view of a slab's cells, in memory order. The array's last axes are the kept ones."""
         first = array.ndim - len(slab)
         order = [*range(first), *(first + axis for axis in self._kept_order)]
-        return array[(..., *slab)].transpose(order)
+        return array[(slice(None),) * first + slab].transpose(order)
 
 
 def _memory_order(source: Any, ndim: int) -> list[int]:

@@ -1,6 +1,5 @@
 """The numbers behind a histogram and a Q-Q plot, counted in bins so that memory is bounded."""
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from statistics import NormalDist
@@ -77,8 +76,7 @@ def _fine_quantiles(shares: Array, state: Sequence[Array]) -> list[Array]:
 
 def _quantiles(sample: Sample, shares: Array) -> xr.Dataset:
     require_pairs(sample, "A figure of the errors' distribution", sides=False)
-    cells = math.prod([*(sample.sizes[dim] for dim in sample.kept), *sample.recipe.group_sizes])
-    if cells > MOST_MEMBERS:
+    if (cells := sample.cells) > MOST_MEMBERS:
         raise ValueError(
             f"That would be {cells:,} panels; the most is {MOST_MEMBERS}. Select fewer."
         )

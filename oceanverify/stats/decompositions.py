@@ -1,13 +1,13 @@
 """Scores split into components that add up exactly."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from operator import attrgetter
 from typing import Any, Unpack
 
 import numpy as np
 import xarray as xr
 
-from oceanverify.engine.blocks import Block
+from oceanverify.engine.blocks import blanked
 from oceanverify.engine.cellwise import over_whole_cells
 from oceanverify.engine.moments import OBSERVATION, Formula, Moments, Term
 from oceanverify.engine.options import Options
@@ -64,17 +64,17 @@ def _proportional(m: Moments) -> Array:
     return np.minimum(_error_slope(m) ** 2 * m.variance(OBSERVATION), m.variance())
 
 
-def _mae_part(part: int, f: Array, o: Array, bias: Array, slope: Array, centre: Array) -> Array:
+def _mae_part(f: float, o: float, bias: float, slope: float, centre: float, part: float) -> float:
     """Robeson and Willmott share each abs(e) out among three sizes."""
     line = slope * (o - centre)
-    sizes = np.abs(bias), np.abs(line), np.abs(f - o - bias - line)
-    whole = sizes[0] + sizes[1] + sizes[2]
-    return np.abs(f - o) * sizes[part] / np.where(whole > 0, whole, 1)
+    first, second, third = abs(bias), abs(line), abs(f - o - bias - line)
+    own, whole = first if part == 0 else second if part == 1 else third, first + second + third
+    return abs(f - o) * own / (whole if whole > 0 else 1.0)
 
 
 def _mae_share(part: int) -> Formula:
     fit = metrics.bias, _error_slope, metrics.observation_mean
-    term = Term(f"mae_part_{part}", function=partial(_mae_part, part), given=fit)
+    term = Term(f"mae_part_{part}", function=_mae_part, given=fit, constants=(part,), compiled=True)
     return lambda m: m.mean(term)
 
 
@@ -152,7 +152,9 @@ def decompose(
         )
     else:
         require_pairs(sample, kind)
-        explained = over_whole_cells(sample, ["distribution"], Block.sides, _distribution)
+        explained = over_whole_cells(
+            sample, ["distribution"], attrgetter("forecast", "observation"), _distribution
+        )
         result = _of_variance(sample, explained, "sequence", attrs)
     return result.assign_attrs(decomposition=kind)
 
@@ -174,26 +176,30 @@ def _of_variance(
 def _distribution(forecast: Array, observation: Array, weights: Array | None) -> list[Array]:
     """The variance of the difference between the two quantile functions."""
     if weights is None:
-        gaps, widths = np.sort(forecast) - np.sort(observation), np.sort(forecast < np.inf)[:, ::-1]
+        first, second = (ranks.sorted_rows(side) for side in (forecast, observation))
+        widths = first < np.inf
     else:
-        (first, ends), (second, other_ends) = (
-            ranks.sorted_with_weights(s, weights) for s in (forecast, observation)
-        )
-        # Between any two neighbouring steps of either function, both are constant.
-        steps = np.hstack([ends, other_ends])
-        order = np.argsort(steps, axis=1, kind="stable")
-        widths = np.diff(np.take_along_axis(steps, order, 1), prepend=0)
-        is_first, last = order < first.shape[1], first.shape[1] - 1
-        gaps = np.subtract(
-            *(
-                np.take_along_axis(values, np.minimum(own.cumsum(axis=1) - own, last), 1)
-                for values, own in ((first, is_first), (second, ~is_first))
-            )
-        )
-    widths = np.where(np.isfinite(gaps), widths, 0.0)
-    gaps, total = np.where(widths > 0, gaps, 0), widths.sum(axis=1)
-    mean = (widths * gaps).sum(axis=1) / total
-    return [(widths * (gaps - mean[:, None]) ** 2).sum(axis=1) / total]
+        first, second, widths = _common_steps(forecast, observation, weights)
+    gaps = blanked(np.subtract(first, second, dtype=float), widths > 0, 0.0)
+    total = widths.sum(axis=1)
+    gaps -= (np.einsum("ij,ij->i", widths, gaps) / total)[:, None]
+    return [np.einsum("ij,ij,ij->i", widths, gaps, gaps) / total]
+
+
+def _common_steps(forecast: Array, observation: Array, weights: Array) -> list[Array]:
+    """Both weighted quantile functions between neighbouring steps of either, and those widths."""
+    (first, ends), (second, other_ends) = (
+        ranks.sorted_with_weights(side, weights) for side in (forecast, observation)
+    )
+    steps = np.hstack([ends, other_ends])
+    order = np.argsort(steps, axis=1, kind="stable")
+    widths = np.diff(np.take_along_axis(steps, order, 1), prepend=0)
+    is_first, last = order < first.shape[1], first.shape[1] - 1
+    first, second = (
+        np.take_along_axis(values, np.minimum(own.cumsum(axis=1) - own, last), 1)
+        for values, own in ((first, is_first), (second, ~is_first))
+    )
+    return [first, second, np.where(np.isfinite(first) & np.isfinite(second), widths, 0.0)]
 
 
 def _by_group(sample: Sample, attrs: Any) -> xr.Dataset:

@@ -38,7 +38,11 @@ def bias(m: Moments) -> Array:
 
 
 DEBIASED = Term(
-    "debiased_error", function=lambda f, o, b: f - o - b, given=(bias,), needs_sides=False
+    "debiased_error",
+    function=lambda f, o, b: f - o - b,
+    given=(bias,),
+    compiled=True,
+    needs_sides=False,
 )
 
 
@@ -97,16 +101,18 @@ def max_error(m: Moments) -> Array:
     return m.peak()
 
 
+_WITHIN = Term(
+    "within", function=lambda f, o, most: abs(f - o) <= most, compiled=True, needs_sides=False
+)
+
+
 @metric("Share within tolerance", NONE, 1.0, limits=(0, 1))
 def within(m: Moments, tolerance: float) -> Array:
     """The share of pairs with abs(e) no greater than `tolerance`."""
     if not tolerance >= 0:
         raise ValueError(f"The tolerance must be zero or more, not {tolerance}.")
-
-    def is_within(f: Array, o: Array) -> Array:
-        return np.abs(f - o) <= tolerance
-
-    return m.mean(Term(f"within_{float(tolerance)!r}", function=is_within, needs_sides=False))
+    tolerance = float(tolerance)
+    return m.mean(replace(_WITHIN, name=f"within_{tolerance!r}", constants=(tolerance,)))
 
 
 @metric("Mean of the forecast", best=None, limits=_ANY)
@@ -184,7 +190,7 @@ def scatter_index(m: Moments) -> Array:
     return _ratio(error_std(m), observation_mean(m))
 
 
-_RELATIVE = Term("relative_error", function=lambda f, o: (f - o) / o)
+_RELATIVE = Term("relative_error", function=lambda f, o: (f - o) / o, compiled=True)
 
 
 @metric("Mean absolute percentage error", PERCENT)
@@ -197,6 +203,7 @@ _POTENTIAL = Term(
     "potential_error",
     function=lambda f, o, centre: (np.abs(f - centre) + np.abs(o - centre)) ** 2,
     given=(observation_mean,),
+    compiled=True,
 )
 
 

@@ -10,7 +10,7 @@ from xarray.groupers import UniqueGrouper
 
 from oceanverify.cf.units import conversion_between, is_present
 from oceanverify.chunks import load_coordinate
-from oceanverify.engine.blocks import Block
+from oceanverify.engine.blocks import Block, blanked
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.passes import require_pairs
@@ -44,16 +44,14 @@ class _Vintage:
             if flag_role(name, flag.attrs) == "value" and "flag_name" not in flag.attrs:
                 self.flag = flag
             if rule.erased:  # blanked by QC is rejected, not withdrawn
-                blanked = elementwise(Rule(rule.erased).passes, flag, dtype=bool)
-                self.present = elementwise(np.logical_or, self.present, blanked, dtype=bool)
+                erased = elementwise(Rule(rule.erased).passes, flag, dtype=bool)
+                self.present = elementwise(np.logical_or, self.present, erased, dtype=bool)
 
     def only(self, *conditions: xr.Variable) -> xr.Dataset:
         """The accepted pairs that also meet some conditions, with QC built in."""
         pairs = self.pairs
 
         def kept(values: np.ndarray, *tests: np.ndarray) -> np.ndarray:
-            from oceanverify.engine.blanking import blanked  # loads Numba
-
             return blanked(values, functools.reduce(np.logical_and, tests), np.nan)
 
         original = pairs.variables[pairs.forecast]

@@ -33,7 +33,7 @@ def quantiles(
         raise ValueError(f"A quantile lies between 0 and 1, unlike {wrong[0]}.")
     if is_temperature(sample.units):
         sample = sample.checking_kelvin()
-    cells, size = math.prod(sample.result_shape), pairs_per_cell(sample)
+    cells, size = sample.cells, pairs_per_cell(sample)
     if size > LARGEST_SORTED or (sample.is_lazy and cells <= 1024 and size * cells > 1 << 26):
         return _by_digits(sample, levels, values, 16 if cells <= 16 else 8 if cells <= 8192 else 4)
     names = [f"quantile {i}" for i in range(len(levels))]
@@ -53,8 +53,7 @@ def _targets(q: float, total: Array, weighted: bool) -> tuple[Array, Array, Arra
 def _by_sorting(levels: Sequence[float], values: Array, weights: Array | None) -> list[Array]:
     rows = np.arange(len(values))
     if weights is None:
-        values = np.require(values, requirements=["C", "W"])
-        values.sort(axis=1)
+        values = sorted_rows(values)
         total = _count_finite(values)
     else:
         values, cumulative = sorted_with_weights(values, weights)
@@ -79,6 +78,13 @@ def _count_finite(ranked: Array) -> Array:
         trial = np.minimum(count + (1 << bit), last)
         count = np.where(ranked[rows, trial - 1] < np.inf, trial, count)
     return count
+
+
+def sorted_rows(values: Array) -> Array:
+    """Sorted in place where that is possible."""
+    values = np.require(values, requirements=["C", "W"])
+    values.sort(axis=1)
+    return values
 
 
 def sorted_with_weights(values: Array, weights: Array) -> tuple[Array, Array]:

@@ -99,8 +99,7 @@ def _everything_in(names: list[str], m: Moments) -> None:
 
 
 def _rows(sample: Sample, formulas: list[Formula]) -> xr.Dataset:
-    weighted = sample.weighted or (sample.pairs.are_moments and "weight" in sample.pairs.variables)
-    names = layout_for(formulas, weighted).names
+    names = layout_for(formulas, sample.keeps_weights).names
     cells = evaluate_over(sample, {name: _Row(name, formulas * (name == "n")) for name in names})
     variables = {name: as_variable(sample, cells[name], {}) for name in names}
     return xr.Dataset(variables, result_coords(sample, geometry=True)).drop_encoding()

@@ -139,8 +139,10 @@ def vector_rmse(pairs: Pairs, other: xr.Dataset, **options: Unpack[Options]) -> 
     sample.add_gate("second present", "missing_observation", aligned, is_present)
     square = Term(
         "squared_length",
-        function=lambda f, o, e: (f - o) ** 2 + (scale * e) ** 2,
+        function=lambda f, o, e, scale: (f - o) ** 2 + (scale * e) ** 2,
         extras=("second",),
+        constants=(scale,),
+        compiled=True,
         needs_sides=False,
     )
     cells = evaluate_over(sample, {"length": lambda m: np.sqrt(m.mean(square))})["length"]

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.units import conversion, is_present
-from oceanverify.engine.blocks import Block, Gate
+from oceanverify.engine.blocks import Block, Gate, blanked
 from oceanverify.engine.moments import Moments, Term
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
@@ -47,9 +47,13 @@ def sample_of(pairs: Pairs, **options: Unpack[Options]) -> Sample:
         )
     require_pairs(sample, "A log or Box-Cox transform")
     power = None if transform == "boxcox" else 0.0 if transform == "log" else float(transform)
-    whole = sample.pooled()
-    found = evaluate_over(whole, {"power": partial(_checked_power, power)})["power"]
-    sample = given(sample, {POWER: as_variable(whole, found, {})})
+    sample.edits = (*sample.edits, partial(_in_domain, power is not None and power > 0))
+    if power is None:
+        whole = sample.pooled()
+        found = evaluate_over(whole, {"power": _best_power})["power"]
+        sample = given(sample, {POWER: as_variable(whole, found, {})})
+    else:
+        sample.add(POWER, xr.Variable((), power))
     sample.edits, sample.units = (*sample.edits, _powered), "1"
     return sample
 
@@ -64,17 +68,20 @@ def fitted_power(sample: Sample) -> dict[str, xr.Variable]:
 
 
 def _wrapped(turn: float, block: Block) -> Block:
-    with np.errstate(invalid="ignore"):
-        turns = np.floor(block.errors() / turn + 0.5)
-        return replace(
-            block,
-            forecast=np.where(is_present(block.forecast), block.forecast - turn * turns, np.nan),
-        )
+    from oceanverify.engine.pointwise import each_pair  # loads Numba
+
+    # Where the observation is missing, the forecast must still count as present.
+    observed = blanked(block.observation, is_present(block.observation), 0.0)
+    return replace(block, forecast=each_pair(_nearest_turn, block.forecast, observed, turn))
+
+
+def _nearest_turn(f: float, o: float, turn: float) -> float:
+    return f - turn * np.floor((f - o) / turn + 0.5)
 
 
 def _box_cox(values: Array, power: Any) -> Array:
     with np.errstate(all="ignore"):
-        logarithm = np.log(values, dtype=np.float64)
+        logarithm = np.log(values)
         if not np.any(power):
             return logarithm
         powered = np.expm1(power * logarithm) / power
@@ -82,39 +89,28 @@ def _box_cox(values: Array, power: Any) -> Array:
 
 
 def _powered(block: Block) -> Block:
-    # A fill has a plausible logarithm.
-    present = (
-        Gate(is_present(block.forecast), "missing_forecast"),
-        Gate(is_present(block.observation), "missing_observation"),
-    )
-    forecast, observation = (
-        _box_cox(side, block.extras[POWER]) for side in (block.forecast, block.observation)
-    )
+    sides: dict[str, Any] = {}
+    gates = list(block.gates)
+    for name, values in (("forecast", block.forecast), ("observation", block.observation)):
+        # A fill has a plausible logarithm, and that of NaN is slow.
+        gates.append(Gate(is_present(values), f"missing_{name}"))
+        sides[name] = _box_cox(blanked(values, gates[-1].values, 1.0, float), block.extras[POWER])
     extras = {**block.extras, UNTRANSFORMED: block.observation}
-    return replace(
-        block,
-        forecast=forecast,
-        observation=observation,
-        gates=(*block.gates, *present),
-        extras=extras,
-    )
+    return replace(block, **sides, gates=tuple(gates), extras=extras)
 
 
-def _checked_power(power: float | None, m: Moments) -> Array:
-    """The given or the fitted λ, once every value is known to be in its domain."""
-    allows_zero = power is not None and power > 0
-
-    def is_outside(f: Array, o: Array) -> Array:
-        return np.minimum(f, o) < 0 if allows_zero else np.minimum(f, o) <= 0
-
-    count = np.nansum(m.mean(Term("outside_domain", function=is_outside)) * m.n)
-    if count > 0.5 and not m.is_probe:
+def _in_domain(allows_zero: bool, block: Block) -> Block:
+    """The block, unless a pair that is scored has a value that the transform cannot take."""
+    sides, too_low = (block.forecast, block.observation), np.less if allows_zero else np.less_equal
+    if not any(too_low(side, 0).any() for side in sides):
+        return block
+    if count := np.count_nonzero(too_low(np.minimum(*sides), 0) & block.usable()):
         raise ValueError(
-            f"{round(count)} pairs have a {'' if allows_zero else 'zero or '}negative value,"
+            f"At least {count} pairs have a {'' if allows_zero else 'zero or '}negative value,"
             " which the transform cannot take. Mask them, or use"
             " likelihood(families=['zero_inflated_lognormal']) for data with true zeros."
         )
-    return np.full(np.shape(m.n), power) if power is not None else _best_power(m)
+    return block
 
 
 def _best_power(m: Moments) -> Array:

@@ -93,6 +93,16 @@ def test_quantiles_by_histograms_are_exact(case):
         check_quantiles(case)
 
 
+@pytest.mark.parametrize("chunks", [None, 1_000_000])
+def test_a_small_late_group_does_not_disturb_the_quantile_of_a_large_one(chunks):
+    e = np.random.default_rng(0).normal(size=3_000_000)
+    late = np.arange(e.size) >= e.size - 4
+    pairs = xr.Dataset({"error": ("t", e)})
+    pairs = (pairs.chunk(t=chunks) if chunks else pairs).assign_coords(late=("t", late))
+    expected = [np.quantile(e[late == group], 0.3) for group in (False, True)]
+    np.testing.assert_allclose(pairs.verify.error_quantile(0.3, by="late"), expected, rtol=1e-14)
+
+
 def test_whole_number_weights_repeat_their_values():
     e, w = np.array([1.0, 2, 4, 8]), np.array([1, 3, 2, 2])
     pairs = xr.Dataset({"error": ("t", e), "w": ("t", w)})
@@ -210,7 +220,7 @@ def test_box_cox_is_fitted_by_likelihood():
 def test_values_outside_a_transform_are_counted(pairs, lazy):
     pairs["observation"][[0, 20, 39], 0] = 0
     pairs = pairs.chunk(t=9) if lazy else pairs
-    with pytest.raises(ValueError, match=r"^3 pairs.*zero_inflated"):
+    with pytest.raises(ValueError, match=r"^At least 3 pairs.*zero_inflated"):
         pairs.verify.rmse(transform="log").compute()
     assert pairs.verify.n(transform="log", mask=pairs.observation > 0) == 237
 

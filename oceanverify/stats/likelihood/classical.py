@@ -10,7 +10,11 @@ from oceanverify.stats import metrics
 from oceanverify.stats.likelihood.family import MEDIAN, Array, Fit, Fitting
 
 _ABOUT_MEDIAN = Term(
-    "error_about_median", function=lambda f, o, m: f - o - m, extras=(MEDIAN,), needs_sides=False
+    "error_about_median",
+    function=lambda f, o, m: f - o - m,
+    extras=(MEDIAN,),
+    compiled=True,
+    needs_sides=False,
 )
 
 

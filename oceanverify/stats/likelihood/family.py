@@ -1,6 +1,5 @@
 """What a family of error distributions is, and what it is fitted to."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,10 +15,6 @@ Array = np.ndarray
 # Cells, or formulas over moments; those of all families share one pass.
 Fit = Mapping[str, Cells | Formula]
 MEDIAN = "median error"
-
-
-def cell_count(sample: Sample) -> int:
-    return math.prod([*sample.recipe.group_sizes, *(sample.sizes[dim] for dim in sample.kept)])
 
 
 @dataclass(frozen=True)

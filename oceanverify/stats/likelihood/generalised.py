@@ -19,7 +19,7 @@ from oceanverify.engine.passes import require_pairs
 from oceanverify.engine.sample import Sample
 from oceanverify.pairing.calendars import calendar_of, to_seconds
 from oceanverify.stats.likelihood import skew_power
-from oceanverify.stats.likelihood.family import Array, Fit, Fitting, cell_count
+from oceanverify.stats.likelihood.family import Array, Fit, Fitting
 
 LONGEST_SAMPLE = 1_000_000  # pairs behind one result
 MOST_RESULTS = 10_000  # each is a search of its own
@@ -43,7 +43,7 @@ _BOUNDS = [(-12, 12), (0, 1 - 1e-6), (-0.999, 0.999), (-0.95, 1), (-2.5, 2.5)]
 def fit(fitting: Fitting) -> Fit:
     sample = fitting.sample
     require_pairs(sample, "The generalised family")
-    size, cells = pairs_per_cell(sample), cell_count(sample)
+    size, cells = pairs_per_cell(sample), sample.cells
     if size > LONGEST_SAMPLE or cells > MOST_RESULTS:
         raise ValueError(
             f"The generalised family needs each series whole and in order. It fits up to"

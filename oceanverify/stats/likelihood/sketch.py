@@ -5,7 +5,6 @@ earlier pass to find a range. Two points stand for each bin, with its exact weig
 variance, which makes the mean of any smooth function right to third order in the bin's width.
 """
 
-import math
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
@@ -17,7 +16,6 @@ from oceanverify.engine.cellwise import LARGEST_WHOLE_SAMPLE, over_whole_cells, 
 from oceanverify.engine.jobs import Reducer
 from oceanverify.engine.reduce import Cells, reduce
 from oceanverify.engine.sample import Sample
-from oceanverify.stats.likelihood.family import cell_count
 
 Array = np.ndarray
 Values = Callable[[Block], Array]
@@ -35,8 +33,7 @@ def over_weighted_values(
 
     Unless `signed`, the statistic must depend on the sizes of the values alone.
     """
-    groups, size = math.prod(sample.recipe.group_sizes), pairs_per_cell(sample)
-    cells = cell_count(sample)
+    groups, size, cells = sample.result_shape[0], pairs_per_cell(sample), sample.cells
     if size > LARGEST_WHOLE_SAMPLE and cells > MOST_SKETCHES:
         raise ValueError(
             f"Where over {LARGEST_WHOLE_SAMPLE:,} pairs are reduced, Student-t is fitted for up to"

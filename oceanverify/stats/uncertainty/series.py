@@ -34,7 +34,7 @@ def over_series(
 ) -> Sequence[Cells]:
     """`function` of each cell's batches. It returns `outputs` arrays of shape (model, cell)."""
     stored = _stored_series(sample, steps, statistic.layout.names)
-    cells = math.prod([*sample.recipe.group_sizes, *(sample.sizes[dim] for dim in sample.kept)])
+    cells = sample.cells
     if cells * len(steps.groups) > MOST_SEPARATE_STEPS and len(steps.groups) > MOST_BATCHES:
         steps = within_groups(sample, steps, MOST_BATCHES)
     elif sample.groupings and steps.labels.size == len(steps.groups) > 0:

@@ -43,9 +43,7 @@ class Statistic:
         earlier = layout_for([f for term in own.terms for f in term.given], False).series
         twins = [(_twin(term, position), absolute) for term, absolute, position in self.centred]
         series = dict.fromkeys([*own.series, *earlier, *twins])
-        pairs = sample.pairs
-        weighted = sample.weighted or (pairs.are_moments and "weight" in pairs.variables)
-        self.layout = Layout(weighted, tuple(series))
+        self.layout = Layout(sample.keeps_weights, tuple(series))
         self.name, self.first_mean = request.name, len(self.layout.totals)
 
     def rows(self, sample: Sample, steps: Grouping) -> list[Cells]:
