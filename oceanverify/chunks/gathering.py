@@ -69,6 +69,7 @@ def _share_of_block(plan: _Plan, *arguments: Any) -> np.ndarray:
 def _add_up(count: int, shares: np.ndarray) -> np.ndarray:
     total, reached = np.zeros(count), np.zeros(count, bool)
     for points, values in shares:
-        total[points] += values
+        np.add.at(total, points, values)
         reached[points] = True
-    return np.where(reached, total, np.nan)
+    total[~reached] = np.nan
+    return total

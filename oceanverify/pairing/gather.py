@@ -76,29 +76,25 @@ class _Gathering:
 
     def assign(self, chunking: Mapping[Hashable, tuple[int, ...]]) -> dict[tuple[int, ...], Array]:
         """The points that have a weighted corner in each block."""
+        from oceanverify.pairing import kernels  # loads Numba
+
         counts = [len(chunking[dim]) for dim in self.sizes]
-        strides = {dim: math.prod(counts[axis + 1 :]) for axis, dim in enumerate(self.sizes)}
-        points = np.flatnonzero(self.located)
+        numbers = {
+            dim: np.repeat(np.arange(counts[axis]) * math.prod(counts[axis + 1 :]), chunking[dim])
+            for axis, dim in enumerate(self.sizes)
+        }
+        points = np.flatnonzero(self.located).astype(np.int32)
         blocks = np.zeros(len(points), np.int64)
         for dims, stencil in self.factors:
-            if all(len(chunking[dim]) == 1 for dim in dims):
-                continue
-            reached: list[tuple[Any, Array]] = []
-            for index, weight in zip(stencil.index, stencil.weight, strict=True):
-                block = sum(
-                    np.repeat(np.arange(len(chunking[dim])) * strides[dim], chunking[dim])[position]
-                    for dim, position in self._positions(dims, index[points]).items()
+            if any(len(chunking[dim]) > 1 for dim in dims):
+                along = [*(numbers[dim] for dim in dims), np.zeros(1, np.int64)][:2]
+                points, blocks = kernels.reach(
+                    points, blocks, stencil.index, stencil.weight, *along
                 )
-                fresh = weight[points] > 0
-                for earlier, counted in reached:
-                    fresh &= ~counted | (earlier != block)
-                reached.append((block, fresh))
-            blocks = np.concatenate([(blocks + block)[fresh] for block, fresh in reached])
-            points = np.concatenate([points[fresh] for _, fresh in reached])
-        blocks, points = np.divmod(np.sort(blocks * len(self.located) + points), len(self.located))
-        starts = np.flatnonzero(np.diff(blocks, prepend=-1))
-        places = zip(*np.unravel_index(blocks[starts], counts), strict=True)
-        shares = np.split(points.astype(np.int32), starts[1:])
+        sizes = np.bincount(blocks)
+        starts, touched = np.cumsum(sizes) - sizes, np.flatnonzero(sizes)
+        shares = np.split(kernels.by_block(points, blocks, starts), starts[touched[1:]])
+        places = zip(*np.unravel_index(touched, counts), strict=True)
         return {tuple(map(int, place)): share for place, share in zip(places, shares, strict=False)}
 
     def share(self, points: Array, origin: Sequence[int], *blocks: Array) -> Array:
@@ -157,7 +153,9 @@ class _Gathering:
 
 
 def _columns(table: Array, points: Any) -> Array:
-    return table[:, points] if isinstance(points, slice) else table.take(points, axis=1)
+    from oceanverify.pairing import kernels  # loads Numba
+
+    return table[:, points] if isinstance(points, slice) else kernels.columns(table, points)
 
 
 def _on_fixed_levels(values: Array, dims: list[Hashable], corners: list[Any], count: int) -> Array:

@@ -62,20 +62,64 @@ def gather(values: Array, offsets: Array, weights: Array, ends: Array, total: Ar
     The rows of `offsets` and `weights` hold the corners of four stencils, which stop at `ends`.
     Every combination of corners counts, unless it carries no weight.
     """
-    found, share = np.empty(total.size), np.empty(total.size)
+    at, found = np.empty(total.size, np.uint64), np.empty(total.size, values.dtype)
     total[:] = 0
     for a in range(ends[0]):
         for b in range(ends[0], ends[1]):
             for c in range(ends[1], ends[2]):
                 for d in range(ends[2], ends[3]):
-                    # Points innermost and no branches, so that many cache misses overlap.
                     for i in range(total.size):
-                        weight = weights[a, i] * weights[b, i] * weights[c, i] * weights[d, i]
-                        at = offsets[a, i] + offsets[b, i] + offsets[c, i] + offsets[d, i]
-                        found[i], share[i] = values[uint64(at)], weight
+                        at[i] = offsets[a, i] + offsets[b, i] + offsets[c, i] + offsets[d, i]
+                    for i in range(total.size):  # nothing but loads, so that cache misses overlap
+                        found[i] = values[at[i]]
                     for i in range(total.size):
-                        term = share[i] * found[i] if abs(found[i]) < LARGEST_VALUE else np.nan
-                        total[i] += term if share[i] != 0 else 0.0
+                        share = weights[a, i] * weights[b, i] * weights[c, i] * weights[d, i]
+                        term = share * found[i] if abs(found[i]) < LARGEST_VALUE else np.nan
+                        total[i] += term if share != 0 else 0.0
+
+
+@kernel
+def columns(table: Array, chosen: Array) -> Array:
+    """`table[:, chosen]`, three times as fast."""
+    picked = np.empty((len(table), chosen.size), table.dtype)
+    for row in range(len(table)):
+        for i in range(chosen.size):
+            picked[row, i] = table[row, uint64(chosen[i])]
+    return picked
+
+
+@kernel
+def reach(
+    points: Array, blocks: Array, index: Array, weight: Array, outer: Array, inner: Array
+) -> tuple[Array, Array]:
+    """Each point again for each block in which its stencil has a weighted corner.
+
+    `outer` and `inner` hold what a position along either of the stencil's axes adds to a block's
+    number.
+    """
+    size = points.size * len(index)
+    new_points, new_blocks, count = np.empty(size, np.int32), np.empty(size, np.int64), 0
+    for i in range(points.size):
+        first = count
+        for corner in range(len(index)):
+            at = index[corner, points[i]]
+            row, column = divmod(at, inner.size) if inner.size > 1 else (at, 0)
+            new_points[count], new_blocks[count] = points[i], blocks[i] + outer[row] + inner[column]
+            fresh = weight[corner, points[i]] > 0
+            for earlier in range(first, count):
+                fresh &= new_blocks[earlier] != new_blocks[count]
+            count += fresh
+    return new_points[:count], new_blocks[:count]
+
+
+@kernel
+def by_block(points: Array, blocks: Array, starts: Array) -> Array:
+    """The points in the order of their blocks, given where each block's share starts."""
+    ordered, free = np.empty_like(points), starts.copy()
+    for i in range(points.size):
+        ordered[free[blocks[i]]] = points[i]
+        free[blocks[i]] += 1
+    return ordered
 
 
 @step
