@@ -1,6 +1,5 @@
 """Binds the statistics to `ds.verify`."""
 
-import inspect
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any
 
@@ -9,27 +8,11 @@ import xarray as xr
 from oceanverify.engine.pairs import Pairs
 from oceanverify.pairing import pair
 from oceanverify.stats import decompositions, likelihood, saved, scores, screens, uncertainty
-from oceanverify.stats.binding import OPTIONS, bind, documented
-from oceanverify.stats.table import METRICS, Metric, Request
+from oceanverify.stats.binding import bind, metric_method
+from oceanverify.stats.table import METRICS
 
 if TYPE_CHECKING:
     from oceanverify.plot import Plots
-
-
-def _metric_method(metric: Metric) -> Callable[..., xr.DataArray]:
-    needed = [p for p in metric.parameters if p.annotation is not bool]
-    switches = [p.replace(kind=p.KEYWORD_ONLY) for p in metric.parameters if p not in needed]
-    dim = OPTIONS[0].replace(kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
-    rest = inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)
-    signature = inspect.Signature([*needed, dim, *switches, rest])
-
-    def method(self: "Verify", *args: Any, **kwargs: Any) -> xr.DataArray:
-        given = signature.bind(*args, **kwargs).arguments
-        options = {"dim": given.pop("dim", None), **given.pop("options", {})}
-        return scores.score(self._pairs(), Request(metric, given), **options)
-
-    method.__name__, method.__qualname__ = metric.name, f"Verify.{metric.name}"
-    return documented(method, metric.function.__doc__, list(signature.parameters.values()))
 
 
 @xr.register_dataset_accessor("verify")
@@ -82,7 +65,7 @@ class Verify:
 
 
 for _metric in METRICS.values():
-    setattr(Verify, _metric.name, _metric_method(_metric))
+    setattr(Verify, _metric.name, metric_method(_metric))
 
 
 @xr.register_dataarray_accessor("verify")

@@ -149,6 +149,10 @@ def test_models_baselines_and_vectors(scored):
     assert float(length) == pytest.approx(2**0.5 * float(paired(*SST).verify.rmse()))
 
 
+def test_an_analysis_needs_a_baseline(command):
+    assert "--baseline" in command("score", *SST, "--analysis", "analysis.nc")[1]
+
+
 def test_a_vector_of_errors(scored, tmp_path):
     errors = xr.Dataset({"east": ("x", [3.0, 3, 9]), "north": ("x", [4.0, -4, np.nan])})
     errors.to_netcdf(tmp_path / "errors.nc")

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from oceanverify.cf.calendars import DAY, to_seconds
 from oceanverify.io import open_dataset
 from oceanverify.io.storage.arrays import naming_file
-from oceanverify.pairing.calendars import DAY, to_seconds
 from oceanverify.pairing.field import Field
 from oceanverify.pairing.schedule import as_durations, valid_times, with_lead_dimension
 from oceanverify.pairing.times import Times

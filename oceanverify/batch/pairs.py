@@ -11,12 +11,12 @@ from oceanverify.batch.patterns import Pattern
 from oceanverify.batch.plan import Recipe, Task, role_of
 from oceanverify.batch.values import as_lead, unknown
 from oceanverify.cf import find_axis
+from oceanverify.cf.calendars import to_seconds
 from oceanverify.cf.quantities import quantity_of
 from oceanverify.engine.options import on_pairs
 from oceanverify.engine.pairs import Pairs
 from oceanverify.io import open_dataset
 from oceanverify.pairing import NoOverlapError, pair, persistence
-from oceanverify.pairing.calendars import to_seconds
 from oceanverify.stats.table import label_of
 
 # The last files that each input opened, for files that span many periods.

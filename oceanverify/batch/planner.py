@@ -25,7 +25,7 @@ from oceanverify.batch.timeline import (
     seconds,
 )
 from oceanverify.batch.values import as_lead
-from oceanverify.pairing.calendars import DAY
+from oceanverify.cf.calendars import DAY
 
 Array = np.ndarray
 _SLACK = 60.0  # seconds by which equal time stamps may differ

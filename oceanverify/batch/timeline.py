@@ -9,7 +9,8 @@ import numpy as np
 from oceanverify.batch.catalogue import Catalogue, Contents, File
 from oceanverify.batch.config import Config, Input
 from oceanverify.batch.patterns import Pattern
-from oceanverify.pairing.calendars import DAY
+from oceanverify.cf.calendars import DAY
+from oceanverify.pairing.times import GAP
 
 Array = np.ndarray
 TIME, START, END, INIT = range(4)
@@ -47,7 +48,7 @@ def _longest_step(times: Array) -> float:
     steps = np.diff(np.unique(times[np.isfinite(times)].round()))
     if not steps.size:
         return 0.0
-    return float(steps[steps <= 1.5 * np.quantile(steps, 0.5, method="lower")].max())
+    return float(steps[steps <= GAP * np.quantile(steps, 0.5, method="lower")].max())
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ class Timeline:
             return between
         leads = np.diff(np.unique(self.steps[TIME] - self.steps[INIT])).max(initial=0)
         runs = _longest_step(self.steps[INIT])
-        return float(max(between, leads, runs * (runs <= 1.5 * leads)))
+        return float(max(between, leads, runs * (runs <= GAP * leads)))
 
 
 class Survey:
@@ -246,7 +247,7 @@ def _holes(steps: Array, are_runs: bool, start: float, end: float) -> list[tuple
     cadence = np.quantile(gaps, 0.5, method="lower")
     shifts = [
         (known[i], shift)
-        for i in np.flatnonzero(gaps > 1.5 * cadence)
+        for i in np.flatnonzero(gaps > GAP * cadence)
         for shift in np.arange(cadence, gaps[i] - cadence / 2, cadence)
     ]
     if np.isfinite(start):

@@ -9,14 +9,16 @@ from oceanverify.chunks.arrays import (
     map_trailing,
     stack,
     take,
-    thread_count,
     with_all_axes,
+    with_dims,
 )
+from oceanverify.chunks.threads import in_threads, thread_count
 
 __all__ = [
     "along",
     "elementwise",
     "first_block",
+    "in_threads",
     "is_lazy",
     "load_coordinate",
     "map_trailing",
@@ -24,4 +26,5 @@ __all__ = [
     "take",
     "thread_count",
     "with_all_axes",
+    "with_dims",
 ]

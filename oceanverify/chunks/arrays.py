@@ -23,14 +23,6 @@ def first_block(array: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def thread_count() -> int:
-    """Dask's `num_workers` setting, else the cores that this process may use."""
-    import dask.config
-    import dask.system
-
-    return int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
-
-
 def load_coordinate(variable: xr.Variable) -> xr.Variable:
     """Positions and times are needed to build a graph, so they are read here, off any cluster."""
     return variable.compute(scheduler="synchronous") if variable.chunks is not None else variable
@@ -64,7 +56,8 @@ def same_chunks(
     return chunks, arrays
 
 
-def _with_dims(array: Any, own: Sequence[Hashable], dims: Sequence[Hashable]) -> Any:
+def with_dims(array: Any, own: Sequence[Hashable], dims: Sequence[Hashable]) -> Any:
+    """A view whose axes are `dims`, of length 1 where the array lacks them."""
     ordered = array.transpose([own.index(dim) for dim in dims if dim in own])
     return ordered[tuple(slice(None) if dim in own else None for dim in dims)]
 
@@ -83,7 +76,7 @@ def elementwise(
 
 
 def _broadcast(function: Any, names: Sequence[Any], dims: Any, *blocks: Any) -> np.ndarray:
-    arrays = [_with_dims(np.asarray(b), own, dims) for b, own in zip(blocks, names, strict=True)]
+    arrays = [with_dims(np.asarray(b), own, dims) for b, own in zip(blocks, names, strict=True)]
     return np.broadcast_to(function(*arrays), np.broadcast_shapes(*(a.shape for a in arrays)))
 
 
@@ -94,7 +87,7 @@ def stack(operands: Sequence[Named], sizes: Mapping[Hashable, int]) -> Any:
     shape, wanted = tuple(sizes.values()), tuple(chunks[dim] for dim in sizes)
     return da.stack(
         [
-            da.broadcast_to(_with_dims(array, own, tuple(sizes)), shape, wanted)
+            da.broadcast_to(with_dims(array, own, tuple(sizes)), shape, wanted)
             for array, (_, own) in zip(arrays, operands, strict=True)
         ]
     )

@@ -16,11 +16,11 @@ from oceanverify.chunks.arrays import (
     Named,
     is_lazy,
     same_chunks,
-    thread_count,
     unique_name,
     with_all_axes,
 )
 from oceanverify.chunks.sharing import Claims, InOneProcess, Totals
+from oceanverify.chunks.threads import thread_count
 
 Sources = Mapping[str, Any]  # a chunk of each operand, with one axis for each dimension
 GROUP_AXIS = -1

@@ -30,6 +30,8 @@ def open_models(
     first = next(iter(models.values()))
     if baseline is not None and baseline not in models:
         models[baseline] = _baseline(baseline, first, analysis)
+    elif analysis is not None:
+        raise ValueError("--analysis is for --baseline persistence or --baseline climatology.")
     return models if len(models) > 1 else first
 
 

@@ -4,13 +4,13 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from oceanverify.chunks import in_threads
 from oceanverify.engine import slabs as cutting
 from oceanverify.engine.blocks import Block, Recipe
 from oceanverify.engine.slabs import Index, Slabs
@@ -92,11 +92,11 @@ class Job:
         if not self.groups:
             return outputs
         if threads == 1 or len(slabs.slabs) >= min(4 * threads, len(slabs.pieces)):
-            _each(lambda slab: write(slab, fold(slab, slabs.pieces)), slabs.slabs, threads)
+            in_threads(lambda slab: write(slab, fold(slab, slabs.pieces)), slabs.slabs, threads)
             return outputs
         shares = [slabs.pieces[i::threads] for i in range(min(threads, len(slabs.pieces)))]
         for slab in slabs.slabs:
-            state, *others = _each(functools.partial(fold, slab), shares, threads)
+            state, *others = in_threads(functools.partial(fold, slab), shares, threads)
             for other in others:
                 self.reducer.merge(state, other, np.arange(state.shape[1]))
             write(slab, state)
@@ -139,7 +139,7 @@ class Job:
             state = self._merged([(groups, state[..., here]) for groups, state in flat], every)
             self._write([output[:, here] for output in outputs], state.reshape(len(state), -1))
 
-        _each(fill, range(0, size, width), threads)
+        in_threads(fill, range(0, size, width), threads)
         return [output.reshape(len(output), *kept) for output in outputs]
 
     def _fold_into(
@@ -228,10 +228,3 @@ class Job:
 
     def _kept_shape(self, sources: Sources) -> list[int]:
         return list(itertools.compress(cutting.shape_of(sources, len(self.kept)), self.kept))
-
-
-def _each(function: Callable[[Any], Any], items: Sequence[Any], threads: int) -> list[Any]:
-    if min(threads, len(items)) <= 1:
-        return list(map(function, items))
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(function, items))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -158,3 +158,16 @@ def evaluate(formulas: Iterable[Formula], moments: Moments) -> Sequence[Array]:
     """An undefined score, such as that of an empty cell, is NaN without a warning."""
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         return [formula(moments) for formula in formulas]
+
+
+def rows_of(layout: Layout) -> dict[str, Formula]:
+    """A formula for each row of a layout. Between them, they ask for all of it."""
+    return {name: partial(_row, layout, name) for name in layout.names}
+
+
+def _row(layout: Layout, name: str, m: Moments) -> Array:
+    if not m.is_probe:
+        return m.rows[name]
+    for series in layout.series if name == "n" else ():
+        m.mean(*series)
+    return m.peak() if name == PEAK else m.count(name) if name in REASONS else m.n

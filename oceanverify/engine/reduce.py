@@ -10,10 +10,10 @@ import xarray as xr
 
 from oceanverify import chunks
 from oceanverify.cf.geometry import is_land_mask, measure_kind
+from oceanverify.deferred import is_deferred
 from oceanverify.engine.jobs import Job, Reducer
 from oceanverify.engine.sample import GROUP, Sample
 from oceanverify.pairing import GAPS
-from oceanverify.pairing.deferred import is_deferred
 from oceanverify.qc import is_flag
 
 # Values of shape (groups, *kept dimensions), in memory or lazy.

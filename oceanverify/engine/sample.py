@@ -13,6 +13,7 @@ from oceanverify import qc as quality
 from oceanverify.cf import units
 from oceanverify.cf.geometry import is_sea, land_masks
 from oceanverify.chunks import load_coordinate
+from oceanverify.deferred import elementwise, in_order, settled
 from oceanverify.engine import options as resolve
 from oceanverify.engine.blocks import Block, Recipe
 from oceanverify.engine.groups import Grouping, grouping, split_requests
@@ -20,7 +21,6 @@ from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.regions import Regions
 from oceanverify.pairing import GAPS
-from oceanverify.pairing.deferred import elementwise, in_order, settled
 
 Array = np.ndarray
 GROUP = "group of the sample"  # the dimension of operands that hold one value for each group

@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.chunks import load_coordinate
-from oceanverify.pairing.deferred import elementwise
+from oceanverify.deferred import elementwise
 from oceanverify.pairing.field import PLACE, Field
 from oceanverify.pairing.route import route
 from oceanverify.pairing.to_points import to_points

@@ -3,7 +3,6 @@
 import itertools
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -57,8 +56,7 @@ def gather(
         points = slice(start, start + BATCH)
         total[points] = np.where(located[points], gathering.batch(points, None, blocks), np.nan)
 
-    with ThreadPoolExecutor(chunks.thread_count()) as pool:
-        list(pool.map(fill, range(0, len(located), BATCH)))
+    chunks.in_threads(fill, range(0, len(located), BATCH), chunks.thread_count())
     return total
 
 

@@ -5,8 +5,8 @@ from collections.abc import Hashable, Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from oceanverify.cf.calendars import to_seconds
 from oceanverify.cf.sphere import wrap_longitude
-from oceanverify.pairing.calendars import to_seconds
 from oceanverify.pairing.stencil import FLOAT32_ROUNDING, linear
 
 Array = np.ndarray

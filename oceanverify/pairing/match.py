@@ -12,8 +12,8 @@ from oceanverify import qc
 from oceanverify.cf import units
 from oceanverify.cf.geometry import is_sea, land_masks
 from oceanverify.chunks import load_coordinate
+from oceanverify.deferred import elementwise
 from oceanverify.pairing import quantities
-from oceanverify.pairing.deferred import elementwise
 from oceanverify.pairing.field import Field, Resampling
 from oceanverify.pairing.route import route
 from oceanverify.pairing.schedule import with_lead_dimension
@@ -59,6 +59,16 @@ def _passing(array: xr.DataArray, flags: list[str], rule: Any) -> list[xr.Variab
     return [elementwise(rule.passes, coords[name], dtype=bool) for name, rule in rules.items()]
 
 
+def _refuse_absent(forecast: xr.DataArray, flags: list[str], rule: Any) -> None:
+    for name in flags:
+        is_waived = (rule.get(name) if isinstance(rule, Mapping) else rule) is False
+        if name not in forecast.coords and not is_waived:
+            raise ValueError(
+                f"The forecast names the QC flags {name!r}, which were left behind. Pass the whole"
+                f" Dataset, or pair with qc={{{name!r}: False}} to use it without them."
+            )
+
+
 def _accepted(observed: xr.DataArray, flags: list[str], rule: Any) -> xr.Variable:
     """Flags of an unknown scheme wait for the rule that scoring will ask for."""
     coords = observed.coords.variables
@@ -79,6 +89,7 @@ def match_one(
     rule: Any,
 ) -> Match:
     forecast, own_flags = with_own_flags(model, name)
+    _refuse_absent(forecast, own_flags, rule)
     forecast = with_lead_dimension(forecast)
     source, target = Field.of(forecast, "forecast"), Field.of(observed, "observations")
     for side in (source, target):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from oceanverify.pairing.deferred import stack, take
+from oceanverify.deferred import stack, take
 from oceanverify.pairing.field import GAPS
 from oceanverify.pairing.match import Match
 

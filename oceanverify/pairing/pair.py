@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from oceanverify.cf import attach_geometry, units
-from oceanverify.pairing.deferred import in_order
+from oceanverify.deferred import in_order
 from oceanverify.pairing.field import GAPS
 from oceanverify.pairing.match import Match, match_one, with_own_flags
 from oceanverify.pairing.models import side_by_side

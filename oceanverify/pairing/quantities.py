@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf import depth_in_metres, units
-from oceanverify.pairing.deferred import elementwise
+from oceanverify.deferred import elementwise
 from oceanverify.pairing.field import Field
 
 Array = np.ndarray

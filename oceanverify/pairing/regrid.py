@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Hashable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +13,10 @@ from oceanverify import chunks
 from oceanverify.cf.measures import cell_area, cell_edges
 from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.cf.units import is_present
-from oceanverify.pairing.deferred import in_order
+from oceanverify.deferred import in_order
 from oceanverify.pairing.field import Field
 from oceanverify.pairing.horizontal import Factor, is_regular, locate
+from oceanverify.pairing.stencil import containing
 
 Array = np.ndarray
 _KINDS = ("latitude", "longitude")
@@ -32,7 +32,7 @@ class Regridding:
     def outside(self) -> xr.Variable:
         empty = np.diff(self.matrix.indptr) == 0
         return xr.Variable(
-            tuple(self.target_sizes), empty.reshape(*[tuple(self.target_sizes.values())])
+            tuple(self.target_sizes), empty.reshape(tuple(self.target_sizes.values()))
         )
 
     def __call__(self, variable: xr.Variable) -> xr.Variable:
@@ -56,8 +56,7 @@ class Regridding:
                 source = np.where(is_present(source), source, np.nan)
             np.add(self.matrix @ source, blank, out=maps[place])
 
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, np.ndindex(leading)))
+        chunks.in_threads(fill, list(np.ndindex(leading)), threads)
         return maps.reshape(*leading, *self.target_sizes.values())
 
 
@@ -117,8 +116,8 @@ def _means(source: Field, target: Field, sizes: dict[Hashable, int]) -> Any:
     own = {dim: source.sizes[dim] for dim in _map_dims(source)}
     longitude, latitude = _positions(source, own)
     (south, north), (west, east) = edges.values()
-    row = _cell_holding(south, north, latitude)
-    column = _cell_holding(west, east, wrap_longitude(longitude, west.min()))
+    row = containing(south, north, latitude)
+    column = containing(west, east, wrap_longitude(longitude, west.min()))
     covered = np.ones((len(south), len(west)), bool)
     for y, x in ((south, west), (south, east), (north, west), (north, east)):
         x, y = np.meshgrid(x, np.clip(y, -90, 90))
@@ -130,12 +129,6 @@ def _means(source: Field, target: Field, sizes: dict[Hashable, int]) -> Any:
     if (totals[covered.ravel()] == 0).any():
         raise ValueError("space='mean' needs a forecast finer than the observations; use 'linear'.")
     return sparse.csr_array((area[used] / totals[cell], (cell, used)), (covered.size, len(area)))
-
-
-def _cell_holding(low: Array, high: Array, values: Array) -> Array:
-    order = np.argsort(low)
-    cell = order[np.maximum(np.searchsorted(low[order], values, side="right") - 1, 0)]
-    return np.where((low[cell] <= values) & (values < high[cell]), cell, -1)
 
 
 def _overlaps(target: tuple[Array, Array], source: tuple[Array, Array], kind: str) -> Any:

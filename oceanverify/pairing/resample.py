@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.units import is_present
-from oceanverify.pairing.deferred import elementwise, take
+from oceanverify.deferred import elementwise, take
 from oceanverify.pairing.stencil import Stencil
 
 Array = np.ndarray

@@ -9,9 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.cf import bounds_of
+from oceanverify.cf.calendars import to_seconds
 from oceanverify.chunks import load_coordinate
-from oceanverify.pairing.calendars import to_seconds
-from oceanverify.pairing.deferred import take
+from oceanverify.deferred import take
 from oceanverify.pairing.field import PLACE, Field, Resampling
 from oceanverify.pairing.horizontal import is_regular
 from oceanverify.pairing.identity import same_points

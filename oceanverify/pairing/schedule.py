@@ -8,10 +8,11 @@ import xarray as xr
 
 from oceanverify.cf import conversion, is_datetime
 from oceanverify.cf.axes import is_named_time
-from oceanverify.pairing.calendars import months_and_seconds
+from oceanverify.cf.calendars import months_and_seconds
 from oceanverify.pairing.field import Field, no_overlap, span
 from oceanverify.pairing.stencil import Stencil, linear
 from oceanverify.pairing.times import (
+    GAP,
     Times,
     common_calendar,
     match_times,
@@ -150,7 +151,7 @@ def _runs(
         mixes = method in ("linear", "nearest") or (
             method is None and points and steps.start is None
         )
-        if mixes and series.usual_step > 1.5 * lead_step:
+        if mixes and series.usual_step > GAP * lead_step:
             stencil = _within_runs(steps, grid, own, wanted, lead_step)
             stencils.append(stencil.nearest() if method == "nearest" else stencil)
         else:
@@ -171,7 +172,7 @@ def _within_runs(steps: Times, grid: Array, own: Array, wanted: Times, lead_step
     beside = np.where(exists, beside, here)
     apart = seconds[beside] - seconds[here]
     fraction = np.divide(offset, apart, out=np.zeros(len(run)), where=beside != here)
-    exists &= (fraction >= 0) & (fraction <= 1) & (np.abs(apart) <= 1.5 * lead_step)
+    exists &= (fraction >= 0) & (fraction <= 1) & (np.abs(apart) <= GAP * lead_step)
     return Stencil(np.stack([here, beside]), np.where(exists, [1 - fraction, fraction], 0))
 
 

@@ -68,6 +68,13 @@ def _between(rising: Array, places: Array, targets: Array, slack: float, widest:
     return stencil
 
 
+def containing(start: Array, end: Array, values: Array) -> Array:
+    """The interval that holds each value, or -1. An interval includes its start, not its end."""
+    order = np.argsort(start)
+    latest = order[np.maximum(np.searchsorted(start[order], values, side="right") - 1, 0)]
+    return np.where((start[latest] <= values) & (values < end[latest]), latest, -1)
+
+
 def rounding(ticks: Array, kind: str = "") -> float:
     """How far float32 can have moved a coordinate, but well under its spacing."""
     finite = np.unique(ticks[np.isfinite(ticks)]).astype(np.float64)

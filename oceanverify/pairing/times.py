@@ -8,15 +8,16 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.cf import bounds_of
+from oceanverify.cf.calendars import DAY, calendar_of, in_words, months_and_seconds, to_seconds
 from oceanverify.cf.measures import stale_bounds
 from oceanverify.chunks import load_coordinate
-from oceanverify.pairing.calendars import DAY, calendar_of, in_words, months_and_seconds, to_seconds
 from oceanverify.pairing.field import Field
-from oceanverify.pairing.stencil import Stencil, linear
+from oceanverify.pairing.stencil import Stencil, containing, linear
 
 Array = np.ndarray
 METHODS = (None, "linear", "nearest", "day", "month")
 LONGEST_STEP = 32 * DAY
+GAP = 1.5  # times the usual step: anything longer is a gap
 
 
 @dataclass(frozen=True)
@@ -117,7 +118,7 @@ def match_times(forecast: Times, observed: Times, method: str | None, points: bo
     if method is None and forecast.start is not None:
         return _holding(forecast, observed, points)
     if method == "linear" or points:
-        widest = min(1.5 * forecast.usual_step, LONGEST_STEP)
+        widest = min(GAP * forecast.usual_step, LONGEST_STEP)
         return linear(forecast.centres, observed.centres, min(forecast.slack, 1.0), widest)
     return _same_stamps(forecast, observed)
 
@@ -129,19 +130,12 @@ def _nearest(forecast: Times, seconds: Array) -> Stencil:
     return linear(forecast.centres, seconds, reach, widest=3 * reach).nearest()
 
 
-def _containing(start: Array, end: Array, seconds: Array) -> Array:
-    """The interval that holds each time, or -1. An interval includes its start, not its end."""
-    order = np.argsort(start)
-    latest = order[np.maximum(np.searchsorted(start[order], seconds, side="right") - 1, 0)]
-    return np.where((start[latest] <= seconds) & (seconds < end[latest]), latest, -1)
-
-
 def _holding(forecast: Times, observed: Times, points: bool) -> Stencil:
     assert forecast.start is not None
     assert forecast.end is not None
     start = np.where(np.isnan(forecast.seconds), np.nan, forecast.start)
     # Nudged, so that a time rounded to just before midnight falls on its own day.
-    steps = _containing(start, forecast.end, observed.centres + 1e-3)
+    steps = containing(start, forecast.end, observed.centres + 1e-3)
     if (np.diff(np.sort(start)) < (forecast.end - start)[np.argsort(start)][:-1] - 60).any():
         steps = np.where(
             steps < 0, -1, _nearest(forecast, observed.centres).heaviest()
@@ -164,7 +158,7 @@ def _same_stamps(forecast: Times, observed: Times) -> Stencil:
     exact = linear(forecast.seconds, observed.seconds, slack, widest=0).nearest()
     if observed.start is not None and observed.end is not None:
         _refuse_end_stamps(observed, forecast)
-        holders = _containing(observed.start, observed.end, forecast.seconds + 1e-3)
+        holders = containing(observed.start, observed.end, forecast.seconds + 1e-3)
         steps = np.full(len(observed.seconds), -1)
         steps[holders[holders >= 0]] = np.flatnonzero(holders >= 0)
         return Stencil.picking(steps).only(np.isfinite(observed.seconds))

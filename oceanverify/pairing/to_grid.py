@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.sphere import wrap_longitude
-from oceanverify.pairing.deferred import stack
+from oceanverify.deferred import stack
 from oceanverify.pairing.field import (
     FORECAST_ONLY,
     SURFACE_LAYER,

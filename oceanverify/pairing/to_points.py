@@ -1,8 +1,8 @@
 """A forecast at observations that each have their own time, position and depth."""
 
 import math
+import operator
 from collections.abc import Callable, Hashable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ import xarray as xr
 from oceanverify import chunks
 from oceanverify.cf import depth_in_metres, is_datetime
 from oceanverify.cf.terrain import level_formula
-from oceanverify.pairing.deferred import stack
+from oceanverify.deferred import stack
 from oceanverify.pairing.field import FORECAST_ONLY, Field, Resampling
 from oceanverify.pairing.gather import Columns, gather
 from oceanverify.pairing.horizontal import Factor, locate, outside_domain
@@ -62,12 +62,9 @@ class _Points:
         self.vertical: list[Factor] = []
         self.unknown = np.zeros(self.count, bool)
         self.too_deep = self.too_shallow = np.zeros(self.count, bool)
-        with ThreadPoolExecutor(min(chunks.thread_count(), 2)) as pool:
-            timing, placing = pool.submit(self._in_time, time), pool.submit(self._in_space, space)
-            (self.schedule, no_time), (self.horizontal, no_place) = (
-                timing.result(),
-                placing.result(),
-            )
+        searches = partial(self._in_time, time), partial(self._in_space, space)
+        found = chunks.in_threads(operator.call, searches, chunks.thread_count())
+        (self.schedule, no_time), (self.horizontal, no_place) = found
         self.unknown = no_time | no_place
         self.inside = np.ones(self.count, bool)
         for _, stencil in self.horizontal:
@@ -94,7 +91,7 @@ class _Points:
             return None, self.unknown
         dates = xr.Variable(
             tuple(self.target.sizes),
-            self._flat(observed).reshape(*[tuple(self.target.sizes.values())]),
+            self._flat(observed).reshape(tuple(self.target.sizes.values())),
         )
         found = schedule(self.source, self.target, dates, method, points=True)
         return found, self.unknown if found is None else pd.isna(dates.values.ravel())

@@ -79,9 +79,7 @@ def _named(
     }
 
 
-def salinity_beside(dataset: Side, temperature: xr.DataArray) -> xr.DataArray | None:
+def salinity_beside(dataset: xr.Dataset, temperature: xr.DataArray) -> xr.DataArray | None:
     """The forecast's salinity on the same points as its temperature."""
-    if isinstance(dataset, xr.DataArray):
-        return None
     found = (dataset[name] for name, kind in _candidates(dataset).items() if kind == "salinity")
     return next((array for array in found if set(array.dims) == set(temperature.dims)), None)

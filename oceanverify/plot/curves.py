@@ -8,10 +8,10 @@ import xarray as xr
 from xarray.groupers import TimeResampler
 
 from oceanverify.cf import is_datetime
+from oceanverify.cf.calendars import DAY, calendar_of, to_seconds
 from oceanverify.chunks import load_coordinate
 from oceanverify.engine.options import Options, reduced_dims
 from oceanverify.engine.pairs import Pairs
-from oceanverify.pairing.calendars import DAY, calendar_of, to_seconds
 from oceanverify.plot.labels import kind_of
 from oceanverify.stats.scores import score
 from oceanverify.stats.table import Request

@@ -5,8 +5,12 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+import xarray as xr
+
 from oceanverify.engine.options import OPTIONS_TEXT, Options
 from oceanverify.engine.pairs import Pairs
+from oceanverify.stats.scores import score
+from oceanverify.stats.table import Metric, Request
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -42,3 +46,19 @@ def bind(
     return documented(
         method, function.__doc__, list(inspect.signature(function).parameters.values())[1:]
     )
+
+
+def metric_method(metric: Metric) -> Callable[..., xr.DataArray]:
+    needed = [p for p in metric.parameters if p.annotation is not bool]
+    switches = [p.replace(kind=p.KEYWORD_ONLY) for p in metric.parameters if p not in needed]
+    dim = OPTIONS[0].replace(kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    rest = inspect.Parameter("options", inspect.Parameter.VAR_KEYWORD)
+    signature = inspect.Signature([*needed, dim, *switches, rest])
+
+    def method(self: Any, *args: Any, **kwargs: Any) -> xr.DataArray:
+        given = signature.bind(*args, **kwargs).arguments
+        options = {"dim": given.pop("dim", None), **given.pop("options", {})}
+        return score(self._pairs(), Request(metric, given), **options)
+
+    method.__name__, method.__qualname__ = metric.name, f"Verify.{metric.name}"
+    return documented(method, metric.function.__doc__, list(signature.parameters.values()))

@@ -13,10 +13,10 @@ import xarray as xr
 
 from oceanverify.cf import bounds_of, is_datetime
 from oceanverify.cf.axes import axis_kind
+from oceanverify.cf.calendars import DAY, months_and_seconds
 from oceanverify.chunks import load_coordinate
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.sample import Sample
-from oceanverify.pairing.calendars import DAY, months_and_seconds
 from oceanverify.pairing.stencil import FLOAT32_ROUNDING
 
 Array = np.ndarray

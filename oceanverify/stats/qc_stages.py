@@ -10,13 +10,13 @@ from xarray.groupers import UniqueGrouper
 
 from oceanverify.cf.units import conversion_between, is_present
 from oceanverify.chunks import load_coordinate
+from oceanverify.deferred import elementwise, settled, take
 from oceanverify.engine.blocks import Block, blanked
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.passes import require_pairs
 from oceanverify.engine.sample import Sample
 from oceanverify.pairing.align import picked
-from oceanverify.pairing.deferred import elementwise, settled, take
 from oceanverify.pairing.field import FORECAST_ONLY, PLACE, Field
 from oceanverify.pairing.identity import same_points
 from oceanverify.qc import Rule

@@ -2,11 +2,20 @@
 
 from collections.abc import Hashable, Iterable
 from functools import partial
-from typing import Any, Unpack
+from typing import Unpack
 
 import xarray as xr
 
-from oceanverify.engine.moments import ERROR, PEAK, REASONS, Formula, Moments, Term, layout_for
+from oceanverify.engine.moments import (
+    ERROR,
+    PEAK,
+    REASONS,
+    Formula,
+    Moments,
+    Term,
+    layout_for,
+    rows_of,
+)
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import FORMAT_ATTRIBUTE, FORMAT_VERSION, Pairs, check_format
 from oceanverify.engine.passes import evaluate_over
@@ -76,16 +85,6 @@ def _available(pairs: Pairs) -> list[Request]:
     return [request for request in plain if request.name in wanted]
 
 
-class _Row:
-    """A formula that gives one row of the state, and asks for all that some others need."""
-
-    def __init__(self, name: str, others: list[Formula]):
-        self.name, self.others = name, others
-
-    def __call__(self, m: Moments) -> Any:
-        return [formula(m) for formula in self.others] if m.is_probe else m.rows[self.name]
-
-
 def _everything_in(names: list[str], m: Moments) -> None:
     """Asks for every stored row."""
     for name in names:
@@ -99,9 +98,8 @@ def _everything_in(names: list[str], m: Moments) -> None:
 
 
 def _rows(sample: Sample, formulas: list[Formula]) -> xr.Dataset:
-    names = layout_for(formulas, sample.keeps_weights).names
-    cells = evaluate_over(sample, {name: _Row(name, formulas * (name == "n")) for name in names})
-    variables = {name: as_variable(sample, cells[name], {}) for name in names}
+    rows = evaluate_over(sample, rows_of(layout_for(formulas, sample.keeps_weights)))
+    variables = {name: as_variable(sample, cells, {}) for name, cells in rows.items()}
     return xr.Dataset(variables, result_coords(sample, geometry=True)).drop_encoding()
 
 

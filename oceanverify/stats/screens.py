@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from oceanverify.deferred import elementwise
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.passes import require_pairs
 from oceanverify.engine.reduce import given
 from oceanverify.engine.sample import Sample
-from oceanverify.pairing.deferred import elementwise
 from oceanverify.qc import flags_of
 from oceanverify.stats import metrics
 from oceanverify.stats.transforms import sample_of

@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.cf import is_datetime
+from oceanverify.cf.calendars import DAY, calendar_of, days_in_year, to_seconds
 from oceanverify.chunks import load_coordinate
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.cellwise import as_rows
@@ -16,10 +17,8 @@ from oceanverify.engine.jobs import Reducer
 from oceanverify.engine.passes import require_pairs
 from oceanverify.engine.reduce import Cells, reduce
 from oceanverify.engine.sample import Sample
-from oceanverify.pairing.calendars import DAY, calendar_of, to_seconds
 
 Array = np.ndarray
-_YEAR_LENGTHS = {"noleap": 365, "all_leap": 366, "360_day": 360}
 
 
 def trend_and_season(sample: Sample, period: str, harmonics: int) -> dict[str, Cells]:
@@ -39,7 +38,7 @@ def trend_and_season(sample: Sample, period: str, harmonics: int) -> dict[str, C
         raise ValueError(f"harmonics must be from 1 to 12, not {harmonics}.")
     calendar = calendar_of(times.values)
     cycle = pd.Timedelta(period).total_seconds()
-    cycle = _YEAR_LENGTHS.get(calendar, 365.25) * DAY if cycle == 365.25 * DAY else cycle
+    cycle = days_in_year(calendar) * DAY if cycle == 365.25 * DAY else cycle
     seconds = to_seconds(times.values, calendar)
     known = seconds[np.isfinite(seconds)]
     middle, reach = (known.mean(), np.ptp(known) or 1.0) if known.size else (0.0, 1.0)

@@ -104,10 +104,11 @@ def _in_domain(allows_zero: bool, block: Block) -> Block:
     sides, too_low = (block.forecast, block.observation), np.less if allows_zero else np.less_equal
     if not any(too_low(side, 0).any() for side in sides):
         return block
-    if count := np.count_nonzero(too_low(np.minimum(*sides), 0) & block.usable()):
+    lower = np.broadcast_to(np.minimum(*sides), block.shape)
+    if (outside := lower[too_low(lower, 0) & block.usable()]).size:
         raise ValueError(
-            f"At least {count} pairs have a {'' if allows_zero else 'zero or '}negative value,"
-            " which the transform cannot take. Mask them, or use"
+            f"Some pairs have a {'' if allows_zero else 'zero or '}negative value, such as"
+            f" {outside[0]:g}, which the transform cannot take. Mask them, or use"
             " likelihood(families=['zero_inflated_lognormal']) for data with true zeros."
         )
     return block

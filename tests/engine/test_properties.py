@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
-from cases import cases, core_scores
+from cases import cases, core_scores, mean
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -46,6 +46,69 @@ def test_debiased_scores_match_numpy(case):
         ["mae:debias", "tesd:debias"], dim=case.dim, **case.options
     )
     case.check(result, core_scores)
+
+
+@settings(max_examples=50)
+@given(cases())
+def test_compiled_terms_match_numpy(case):
+    def expected(f, o, w):
+        potential = (abs(f - mean(o, w)) + abs(o - mean(o, w))) ** 2
+        return {
+            "mape": 100 * mean(abs((f - o) / o), w),
+            "within_1.5": mean(abs(f - o) <= 1.5, w),
+            "willmott": 1 - mean((f - o) ** 2, w) / mean(potential, w),
+        }
+
+    names = ["mape", "within:1.5", "willmott"]
+    case.check(case.dataset.verify.summary(names, dim=case.dim, **case.options), expected)
+
+
+@settings(max_examples=40)
+@given(cases(), st.integers(1, 19))
+def test_each_region_scores_as_its_mask_does(case, count):
+    rng, pairs = np.random.default_rng(count), case.pairs
+    own = pairs.forecast.isel(dict.fromkeys(pairs.forecast.dims[: count % 2], 0), drop=True)
+    masks = {
+        str(i): xr.DataArray(rng.random(own.shape) < rng.choice([0, 0.5, 1]), dims=own.dims)
+        for i in range(count)
+    }
+    options = {**case.options, "dim": [*case.dim, *own.dims], "mask": None}
+    by = [options.pop("by")] if "by" in options else []
+    found = case.dataset.verify.summary(ONE_PASS, by=[ov.Regions(masks), *by], **options).compute()
+    counts = case.dataset.verify.counts(by=[*by, ov.Regions(masks)], **options).compute()
+    for name, mask in masks.items():
+        alone = {**options, "mask": mask, "by": by}
+        expected = pairs.verify.summary(ONE_PASS, **alone)
+        xr.testing.assert_allclose(
+            found.sel(region=name, drop=True),
+            expected,
+            rtol=1e-9,
+            atol=1e-12,
+            check_dim_order=False,
+        )
+        whole = pairs.verify.counts(**alone)
+        assert (counts.total.sel(region=name) == whole.total - whole.masked).all()
+
+
+@pytest.mark.parametrize("dim", ["t", "x"])
+@pytest.mark.parametrize("chunks", [None, 7])
+def test_long_rows_stretches_and_shared_totals(dim, chunks, monkeypatch):
+    """Past a tile, past a recentring, and with labels that change on either side of a vector."""
+    monkeypatch.setattr("oceanverify.chunks.folding.LARGE_STATE", 0)
+    monkeypatch.setattr(slabs, "SLAB_CELLS", 5000)
+    rng = np.random.default_rng(3)
+    e = np.where(rng.random((301, 9001)) < 0.3, np.nan, rng.normal(5, 1, (301, 9001)))
+    size = e.shape[dim == "x"]
+    labels = np.repeat(np.arange(400) % 3, rng.choice([1, 8, 9, 71, 72, 73, 137], 400))[:size]
+    labels = labels if dim == "x" else np.arange(size) % 7 // 6
+    pairs = xr.Dataset({"error": (("t", "x"), e)}, {"label": (dim, labels)})
+    pairs = pairs.assign(error=pairs.error.variable.chunk({"t": chunks})) if chunks else pairs
+    found = pairs.verify.summary(["bias", "error_std", "max_error"], dim=dim, by="label")
+    found = found.compute(num_workers=4).transpose("label", ...)
+    for label in found.label.values:
+        own = (e if dim == "t" else e.T)[labels == label]
+        expected = np.nanmean(own, 0), np.nanstd(own, 0), np.nanmax(abs(own), 0)
+        np.testing.assert_allclose(found.sel(label=label).to_dataarray(), expected, rtol=1e-12)
 
 
 @settings(max_examples=60)

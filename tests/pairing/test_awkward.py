@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import oceanverify as ov
-from oceanverify.pairing import deferred
+from oceanverify import deferred
 
 RNG = np.random.default_rng(0)
 OBSERVED = xr.DataArray(

@@ -213,6 +213,15 @@ def test_a_flagged_forecast_is_missing_and_not_land():
     assert ov.pair(forecast, observed, qc=False).verify.n() == 2
 
 
+def test_a_forecast_s_flags_cannot_be_left_behind_unnoticed():
+    forecast = model().assign_attrs(ancillary_variables="quality_level")
+    observed = profile("depth", [20.0, 70])
+    with pytest.raises(ValueError, match="forecast names the QC flags 'quality_level'"):
+        ov.pair(forecast, observed)
+    for waived in (False, {"quality_level": False}):
+        assert ov.pair(forecast, observed, qc=waived).verify.n() == 2
+
+
 def test_a_grid_without_positions_says_so(data):
     nordic, arctic = (
         ov.open_dataset(data / f"pair_roms_norway/{name}*.nc") for name in ("Nordic", "Arctic")

@@ -75,7 +75,7 @@ def test_one_missed_value_borrows_the_spread_of_the_others():
     [
         (-1, {"families": ZERO_INFLATED}, "2 pairs have a negative value"),
         (1, {"families": ZERO_INFLATED, "transform": "log"}, "its own logarithms"),
-        (0, {"transform": "log"}, f"2 pairs have a zero or negative.*{ZERO_INFLATED}"),
+        (0, {"transform": "log"}, f"a zero or negative value, such as 0.*{ZERO_INFLATED}"),
         (0, {"transform": 0.5}, f"2 observations are zero.*{ZERO_INFLATED}"),
     ],
 )

@@ -12,12 +12,12 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf import is_datetime
+from oceanverify.cf.calendars import calendar_of, to_seconds
 from oceanverify.chunks import load_coordinate
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.cellwise import over_whole_cells, pairs_per_cell
 from oceanverify.engine.passes import require_pairs
 from oceanverify.engine.sample import Sample
-from oceanverify.pairing.calendars import calendar_of, to_seconds
 from oceanverify.stats.likelihood import skew_power
 from oceanverify.stats.likelihood.family import Array, Fit, Fitting
 

@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from oceanverify.engine.groups import Grouping
-from oceanverify.engine.moments import Formula, Layout, Moments, Term, layout_for, series_name
+from oceanverify.engine.moments import (
+    Formula,
+    Layout,
+    Moments,
+    Term,
+    layout_for,
+    rows_of,
+    series_name,
+)
 from oceanverify.engine.passes import evaluate_over, require_pairs
 from oceanverify.engine.reduce import Cells, given
 from oceanverify.engine.sample import Sample
@@ -60,8 +68,8 @@ class Statistic:
         sample = sample.copy()
         sample.add_grouping(steps)
         series = [(_with_known_centre(term), absolute) for term, absolute in self.layout.series]
-        names = {self.name if row == "n" else f"its {row}": row for row in self.layout.names}
-        formulas = {name: partial(_row, row, series * (row == "n")) for name, row in names.items()}
+        rows = rows_of(replace(self.layout, series=tuple(series)))
+        formulas = {self.name if n == "n" else f"its {n}": row for n, row in rows.items()}
         return [
             cells.reshape(len(cells) // count, count, *cells.shape[1:])
             for cells in evaluate_over(sample, formulas).values()
@@ -93,12 +101,6 @@ class Statistic:
         values = self.value([*state[: self.first_mean], *moved], state)
         values = np.broadcast_to(values, moved.shape[1:])
         return np.where(sizes > 0, (values[: len(sizes)] - values[len(sizes) :]) / (2 * sizes), 0)
-
-
-def _row(name: str, series: list[tuple[Term, bool]], m: Moments) -> Array:
-    for term, absolute in series:  # asked for, so that the pass keeps them
-        m.mean(term, absolute)
-    return m.n if m.is_probe else m.rows[name]
 
 
 def _centre_names(term: Term) -> list[str]:

@@ -1,4 +1,4 @@
-"""Dates of any calendar as numbers on the forecast's own."""
+"""Dates of any calendar as numbers."""
 
 import numpy as np
 
@@ -14,6 +14,10 @@ _MONTH_LENGTHS = {
 def calendar_of(times: Array) -> str:
     name = getattr(times.flat[0], "calendar", "") if times.size else ""
     return name if name in _MONTH_LENGTHS else "real"
+
+
+def days_in_year(calendar: str) -> float:
+    return sum(_MONTH_LENGTHS[calendar]) if calendar in _MONTH_LENGTHS else 365.25
 
 
 def months_and_seconds(times: Array) -> tuple[Array, Array]:

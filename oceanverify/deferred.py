@@ -58,9 +58,7 @@ def _part(variable: xr.Variable, selection: Selection) -> np.ndarray:
     """A variable's values in a selection, with the selection's axes."""
     index = tuple(selection[dim] for dim in variable.dims)
     values = variable[index].values if is_deferred(variable) else variable.values[index]
-    own = [dim for dim in selection if dim in variable.dims]
-    values = np.transpose(values, [variable.dims.index(dim) for dim in own])
-    return values[tuple(slice(None) if dim in own else None for dim in selection)]
+    return np.asarray(chunks.with_dims(values, variable.dims, list(selection)))
 
 
 def _sizes(variables: Sequence[xr.Variable]) -> dict[Hashable, int]:
