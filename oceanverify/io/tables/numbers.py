@@ -1,45 +1,48 @@
 """Numbers with either decimal mark."""
 
+from contextlib import suppress
+
+import numpy as np
 import pandas as pd
 
 from oceanverify.io.tables.column import Column
+from oceanverify.io.tables.layout import STARTS_WITH_NUMBER
+from oceanverify.io.tables.parsing import shows_decimal_comma
 
 # What programs write for a missing value. No ocean variable takes them.
 SENTINELS = (-999, -999.9, -999.99, -9999, -9999.9, -99999, 99999)
 _SPACES = " '\u00a0\u202f"
-_LOOKS_NUMERIC = r"[-+−]?[.,]?\d"
-_COMMA_DECIMAL = r"[-+−]?(?:\d{1,3}(?:[. ]\d{3})+|\d*),\d+(?:[eE][-+]?\d+)?"
-_COMMA_THOUSANDS = r"[-+−]?[1-9]\d{0,2}(?:,\d{3})+"
 
 
 def is_numeric(column: Column) -> bool:
     """Whether the column is meant to hold numbers, even if some are mistyped."""
-    cells = column.cells.iloc[:1000]
-    return bool(2 * cells.str.match(_LOOKS_NUMERIC).sum() >= len(cells))
+    cells = column.leading(1000)
+    return 2 * sum(bool(STARTS_WITH_NUMBER.match(cell)) for cell in cells) >= len(cells)
 
 
-def uses_decimal_comma(columns: list[Column]) -> bool:
-    """Whether some number in the file can be read in no other way."""
-    for column in columns:
-        cells = column.cells[["," in cell for cell in column.cells.tolist()]]
-        if (cells.str.fullmatch(_COMMA_DECIMAL) & ~cells.str.fullmatch(_COMMA_THOUSANDS)).any():
-            return True
-    return False
+def decimal_mark(columns: list[Column]) -> str:
+    """A comma, if some number in the file can be read in no other way."""
+    open_to_doubt = [column for column in columns if column.numbers(".") is None]
+    shown = any(shows_decimal_comma(column.head) for column in open_to_doubt) or any(
+        shows_decimal_comma(column.cells.tolist()) for column in open_to_doubt
+    )
+    return "," if shown else "."
 
 
-def read_numbers(column: Column, decimal_comma: bool, hemispheres: str = "") -> pd.Series:
+def read_numbers(column: Column, decimal: str, hemispheres: str = "") -> np.ndarray:
     """`hemispheres` gives the letters that may stand for plus and minus, such as "NS"."""
-    if not decimal_comma:
-        try:
-            numbers = column.cells.astype(float)
-        except ValueError:
-            numbers = _read_spelled(column, ".", ",", hemispheres)
-    else:
-        numbers = _read_spelled(column, ",", ".", hemispheres)
-    return numbers.mask(numbers.isin(SENTINELS))
+    numbers = column.numbers(decimal)
+    if numbers is None:
+        numbers = column.spread(_read_cells(column, decimal, hemispheres).to_numpy(), np.nan)
+    is_sentinel = np.isin(numbers, SENTINELS)
+    return np.where(is_sentinel, np.nan, numbers) if is_sentinel.any() else numbers
 
 
-def _read_spelled(column: Column, decimal: str, grouping: str, hemispheres: str) -> pd.Series:
+def _read_cells(column: Column, decimal: str, hemispheres: str) -> pd.Series:
+    if decimal == ".":
+        with suppress(ValueError):
+            return column.cells.astype(float)
+    grouping = "," if decimal == "." else "."
     cells = column.cells.str.replace("−", "-")
     if hemispheres:
         plus, minus = hemispheres[0], hemispheres[1]
