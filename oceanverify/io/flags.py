@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.cf.axes import is_pressure
-from oceanverify.qc import flags_of, is_flag
+from oceanverify.qc import Ownership, is_flag
 from oceanverify.qc.schemes import flag_role, listed, recognise
 
 BLANK = -1
@@ -27,6 +27,7 @@ DECLARING = ("conventions", "data_type", "quality_control_conventions")
 ROLES = {"time": "time", "latitude": "position", "longitude": "position", "depth": "depth"}
 # The names under which formats flag an axis, whatever the axis itself is called.
 USUAL_STEMS = {"time": ("time", "juld"), "position": ("position",), "depth": ()}
+FLAG_SUFFIX = r"_(qc|quality|flag|wodflag|seadatanet)(_.+|s)?"
 
 
 def declarations(attrs: Mapping[str, Any]) -> str:
@@ -55,7 +56,8 @@ def link_flags(
 
     candidates = {name: variable for name, variable in variables.items() if name not in roles}
     measured = [name for name in candidates if name not in flags and name not in axes.values()]
-    own = {name: flags_of(name, candidates) for name in measured}
+    ownership = Ownership(candidates)
+    own = {name: ownership.flags_of(name) for name in measured}
     for name in measured:
         applying = [flag for flag in own[name] if flag in candidates] + list(roles)
         if applying and variables[name].dtype.kind in "fiu":
@@ -79,8 +81,8 @@ def _axis_flags(
     roles = {}
     for name, role in judged:
         declared = listed(variables[name].attrs.get("ancillary_variables", ""))
+        stems = (name, *USUAL_STEMS[role])
         for flag in flags:
-            stems = (name, *USUAL_STEMS[role])
             stamped = variables[flag].attrs.get("flag_role") == role
             if stamped or flag in declared or any(_is_flag_of(flag, stem) for stem in stems):
                 roles[flag] = role
@@ -88,8 +90,8 @@ def _axis_flags(
 
 
 def _is_flag_of(flag: str, name: str) -> bool:
-    suffix = r"_(qc|quality|flag|wodflag|seadatanet)(_.+|s)?"
-    return re.fullmatch(re.escape(name) + suffix, flag, re.IGNORECASE) is not None
+    flag, name = flag.lower(), name.lower()
+    return flag.startswith(name) and bool(re.fullmatch(FLAG_SUFFIX, flag[len(name) :]))
 
 
 def _scheme_of_file(name: str, flag: xr.Variable, attrs: Mapping[str, Any]) -> str | None:
@@ -105,9 +107,9 @@ def _as_integers(flag: xr.Variable) -> xr.Variable:
         return flag
     values = flag.values
     if values.dtype.kind == "U":
-        if (np.strings.str_len(values) > 1).any():
+        if values.dtype != "U1" and (np.strings.str_len(values) > 1).any():
             return flag
-        characters = values.astype("U1").view("i4")
+        characters = values.astype("U1", copy=False).view("i4")
         blank, numbers = characters == 0, characters - ord("0")
         fits = (numbers >= 0) & (numbers <= 9)
     else:

@@ -1,12 +1,14 @@
 """The layout that all point data share: one `obs` dimension, with time, position and depth."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from math import prod
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from oceanverify.cf import depth_in_metres
-from oceanverify.cf.axes import find_axes, is_pressure
+from oceanverify.cf.axes import axis_kind, find_axes, is_pressure
 from oceanverify.io.flags import link_flags
 from oceanverify.io.storage.source import Source
 from oceanverify.qc import is_flag
@@ -28,36 +30,46 @@ def load(source: Source) -> Variables:
 def find_point_axes(variables: Variables) -> dict[str, str]:
     """The time, position and vertical variables. An empty depth is no depth."""
     candidates = {
-        name: variable for name, variable in variables.items() if not is_flag(name, variable.attrs)
+        name: variable
+        for name, variable in variables.items()
+        if not is_flag(name, variable.attrs)
+        and (axis_kind(name, variable)[0] != "depth" or variable.notnull().values.any())
     }
-    axes = {kind: name for kind, name in find_axes(candidates).items() if kind in AXES}
-    axes.pop("depth", None)
-    filled = {name: found for name, found in candidates.items() if found.notnull().values.any()}
-    if vertical := find_axes(filled).get("depth"):
-        axes["depth"] = vertical
-    return axes
+    axes = find_axes(candidates)
+    return {kind: axes[kind] for kind in AXES if kind in axes}
+
+
+def aligned(variable: xr.Variable, dims: Collection[Hashable]) -> np.ndarray:
+    """The values, laid out to broadcast along `dims`. Quicker than xarray's own broadcasting."""
+    order = [variable.dims.index(dim) for dim in dims if dim in variable.dims]
+    added = [axis for axis, dim in enumerate(dims) if dim not in variable.dims]
+    return np.expand_dims(variable.values.transpose(order), added)
 
 
 def real_samples(variables: Sequence[xr.Variable], sizes: Mapping[str, int]) -> np.ndarray:
     """False for padding, where none of the variables has a value."""
     real = np.zeros(tuple(sizes.values()), bool)
     for variable in variables:
-        held = variable.notnull()
-        held = held.any([dim for dim in held.dims if dim not in sizes])
-        real |= held.set_dims(sizes).values
+        held = xr.Variable(variable.dims, pd.notna(variable.values), fastpath=True)
+        if others := [dim for dim in held.dims if dim not in sizes]:
+            held = held.any(others)
+        real |= aligned(held, sizes)
     return real
 
 
 def take_samples(variables: Variables, indices: Mapping[str, np.ndarray]) -> Variables:
     """Replace the indexed dimensions by `obs`, which goes last."""
     taken = {}
+    flat: dict[tuple[str, ...], np.ndarray] = {}  # one index is quicker than several
     for name, variable in variables.items():
-        indexed = [dim for dim in indices if dim in variable.dims]
-        if indexed:
+        if indexed := tuple(dim for dim in indices if dim in variable.dims):
             others = [dim for dim in variable.dims if dim not in indexed]
-            values = variable.transpose(*others, *indexed).values
-            key: tuple = (..., *(indices[dim] for dim in indexed))
-            variable = xr.Variable((*others, "obs"), values[key], variable.attrs)
+            values = aligned(variable, (*others, *indexed))
+            kept, merged = values.shape[: len(others)], values.shape[len(others) :]
+            if indexed not in flat:
+                flat[indexed] = np.ravel_multi_index([indices[dim] for dim in indexed], merged)
+            values = values.reshape(*kept, prod(merged)).take(flat[indexed], axis=-1)
+            variable = xr.Variable((*others, "obs"), values, variable.attrs)
         taken[name] = variable
     return taken
 

@@ -45,10 +45,15 @@ def is_flag(name: Hashable, attrs: Mapping[Any, Any]) -> bool:
     return True
 
 
+def _listed_by(variable: xr.Variable) -> list[str]:
+    attrs = variable.attrs
+    return [str(name) for name in listed(attrs[_DECLARES])] if _DECLARES in attrs else []
+
+
 def _declared(variable: xr.Variable, variables: Mapping[Any, xr.Variable]) -> list[str]:
     """The flags that a variable lists, present or not. Real files get their case wrong."""
     flags = []
-    for listed_name in map(str, listed(variable.attrs.get(_DECLARES, ""))):
+    for listed_name in _listed_by(variable):
         same_letters = (name for name in variables if str(name).lower() == listed_name.lower())
         name = listed_name if listed_name in variables else next(same_letters, listed_name)
         attrs = variables[name].attrs if name in variables else {}
@@ -64,6 +69,58 @@ def _declared(variable: xr.Variable, variables: Mapping[Any, xr.Variable]) -> li
     return flags
 
 
+class Ownership:
+    """The flags among some variables, worked out once for questions about each variable."""
+
+    def __init__(self, variables: Mapping[Any, xr.Variable]) -> None:
+        self.variables = variables
+        self.flags = [name for name, variable in variables.items() if is_flag(name, variable.attrs)]
+
+    @functools.cached_property
+    def owners(self) -> dict[str, set[str]]:
+        """In lower case, the variables that each flag names or is named after, or that list it."""
+        names = {str(name).lower() for name in self.variables}
+        owners = {
+            flag: set(str(self.variables[flag].attrs.get("flag_of", "")).lower().split())
+            | ({_stem(flag)} & names - {flag.lower()})
+            for flag in self.flags
+        }
+        for name, variable in self.variables.items():
+            for flag in owners.keys() & set(_listed_by(variable)) - {name}:
+                owners[flag].add(str(name).lower())
+        return owners
+
+    def flags_of(
+        self, name: Hashable, dims: Iterable[Hashable] = (), claimed_only: bool = False
+    ) -> list[str]:
+        variables, variable = self.variables, self.variables[name]
+        own = _declared(variable, variables)
+        spanned = {*variable.dims, *dims}
+        spare = [
+            flag
+            for flag in self.flags
+            if flag not in own and flag != name and spanned.issuperset(variables[flag].dims)
+        ]
+        undeclared = not own
+        own += [flag for flag in spare if str(name).lower() in self.owners[flag]]
+        flagless = not own
+        for flag in () if claimed_only else spare:
+            attrs, unowned = variables[flag].attrs, not self.owners[flag]
+            if re.fullmatch(_FOR_ALL, flag.lower()):
+                applies = undeclared or unowned
+            elif flag_role(flag, attrs) != "value":
+                applies = (
+                    undeclared
+                    and "flag_of" not in attrs
+                    and _is_of_the_same_mode(flag, name, variables)
+                )
+            else:
+                applies = flagless and unowned and not _is_of_another_quantity(flag, name, variable)
+            if applies and flag not in own:
+                own.append(flag)
+        return own
+
+
 def flags_of(
     name: Hashable,
     variables: Mapping[Any, xr.Variable],
@@ -74,39 +131,7 @@ def flags_of(
 
     With `claimed_only`, just those that it lists or that are named after it.
     """
-    variable = variables[name]
-    own = _declared(variable, variables) if _DECLARES in variable.attrs else []
-    spare = [
-        flag
-        for flag, found in variables.items()
-        if flag not in own
-        and flag != name
-        and is_flag(flag, found.attrs)
-        and set(found.dims) <= {*variable.dims, *dims}
-    ]
-    if not spare:
-        return own
-    owners = {flag: _owners(flag, variables) for flag in spare}
-    undeclared = not own
-    own += [flag for flag in spare if str(name).lower() in owners[flag]]
-    flagless = not own
-    for flag in () if claimed_only else spare:
-        attrs = variables[flag].attrs
-        if re.fullmatch(_FOR_ALL, flag.lower()):
-            applies = undeclared or not owners[flag]
-        elif flag_role(flag, attrs) != "value":
-            applies = (
-                undeclared
-                and "flag_of" not in attrs
-                and _is_of_the_same_mode(flag, name, variables)
-            )
-        else:
-            applies = (
-                flagless and not owners[flag] and not _is_of_another_quantity(flag, name, variable)
-            )
-        if applies and flag not in own:
-            own.append(flag)
-    return own
+    return Ownership(variables).flags_of(name, dims, claimed_only)
 
 
 def _is_of_the_same_mode(flag: str, name: Hashable, variables: Mapping[Any, xr.Variable]) -> bool:
@@ -128,39 +153,26 @@ def _is_of_another_quantity(flag: str, name: Hashable, variable: xr.Variable) ->
 
 def _stem(flag: str) -> str:
     """The name of the variable that a flag is named after."""
-    return (
-        re.sub(f"({_SUFFIX}|qc)$", "", flag.lower())
-        if re.search(f"({_SUFFIX}|qc)$", flag.lower())
-        else re.sub(f"^{_PREFIX}", "", flag.lower())
-    )
-
-
-def _owners(flag: str, variables: Mapping[Any, xr.Variable]) -> set[str]:
-    stem = _stem(flag)
-    owners = set(str(variables[flag].attrs.get("flag_of", "")).lower().split())
-    for name, variable in variables.items():
-        claimed = map(str, listed(variable.attrs.get(_DECLARES, "")))
-        if name != flag and (str(name).lower() == stem or flag in claimed):
-            owners.add(str(name).lower())
-    return owners
+    stem, suffixed = re.subn(f"({_SUFFIX}|qc)$", "", flag.lower())
+    return stem if suffixed else re.sub(f"^{_PREFIX}", "", stem)
 
 
 def attach_flags(dataset: xr.Dataset) -> xr.Dataset:
     """Make coordinates of the flags, and have each variable list its own."""
     dataset = dataset.copy()
     variables = dataset.variables
-    flags: dict[Hashable, list[str]] = {
-        name: [] for name, variable in variables.items() if is_flag(name, variable.attrs)
-    }
-    found = {name: flags_of(name, variables) for name in dataset.data_vars if name not in flags}
+    ownership = Ownership(variables)
+    flags: dict[str, list[str]] = {name: [] for name in ownership.flags}
+    found = {name: ownership.flags_of(name) for name in dataset.data_vars if name not in flags}
     for name, own in found.items():
         variables[name].attrs.pop(_DECLARES, None)
         if present := [flag for flag in own if flag in variables]:
             variables[name].attrs[_DECLARES] = " ".join(present)
         for flag in present:
             flags.setdefault(flag, []).append(str(name))
+    remaining = Ownership(variables)  # the lists have changed
     for name, owners in flags.items():
         # Recorded, since a DataArray carries the other variables' flags without those variables.
-        if owners := owners or sorted(_owners(str(name), variables)):
+        if owners := owners or sorted(remaining.owners[name]):
             variables[name].attrs["flag_of"] = " ".join(owners)
     return dataset.set_coords(list(flags))

@@ -86,7 +86,7 @@ _ROLES = {
 def listed(attribute: Any) -> list[Code]:
     """The items of a CF list, which real writers also give as one string with commas."""
     if isinstance(attribute, bytes | str):
-        attribute = re.split(r"[\s,]+", str(as_code(attribute)))
+        return [as_code(word) for word in str(as_code(attribute)).replace(",", " ").split()]
     return [code for item in np.atleast_1d(attribute) if (code := as_code(item)) != ""]
 
 

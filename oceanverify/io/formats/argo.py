@@ -6,7 +6,7 @@ import xarray as xr
 from oceanverify.io.flags import ARGO
 from oceanverify.io.formats.modes import choose, is_primary, only
 from oceanverify.io.options import Options
-from oceanverify.io.points import Variables, as_points, load, real_samples, take_samples
+from oceanverify.io.points import Variables, aligned, as_points, load, real_samples, take_samples
 from oceanverify.io.storage.source import Source
 
 QUANTITIES = {
@@ -15,7 +15,7 @@ QUANTITIES = {
     "PSAL": ("sea_water_practical_salinity", "psu"),
 }
 AXIS_FLAGS = ("POSITION_QC", "JULD_QC", "TIME_QC")
-MODES = ("R", "A", "D")
+MODES = ("D", "A", "R")  # the most processed first
 
 
 def recognises(source: Source) -> bool:
@@ -35,10 +35,10 @@ def read(source: Source, options: Options) -> xr.Dataset:
 
     sizes = {str(dim): size for dim, size in pressure.sizes.items()}
     stored = [file[n] for name in parameters for n in (name, f"{name}_ADJUSTED") if n in file]
-    keep = real_samples(stored, sizes) & is_primary(file).set_dims(sizes).values
+    keep = real_samples(stored, sizes) & aligned(is_primary(file), sizes)
     highest = file["DATA_MODE"] if "DATA_MODE" in file else _highest(list(modes.values()))
     if options.data_mode == "delayed":
-        keep &= (highest == "D").set_dims(sizes).values
+        keep &= aligned(highest, sizes) == "D"
 
     variables = {name: file[name] for name in (time, "LATITUDE", "LONGITUDE")}
     variables |= {name: _as_flag(file[name]) for name in AXIS_FLAGS if name in file}
@@ -89,25 +89,22 @@ def _mode_of(name: str, file: Variables) -> xr.Variable:
 
 
 def _highest(modes: list[xr.Variable]) -> xr.Variable:
-    highest = xr.Variable((), "")
-    for letter in MODES:
-        for mode in modes:
-            highest = mode.where(mode == letter, highest)
-    return highest
+    dims = max((mode.dims for mode in modes), key=len, default=())
+    letters = np.broadcast_arrays(*(aligned(mode, dims) for mode in modes))
+    found = [np.any([mode == letter for mode in letters], axis=0) for letter in MODES]
+    return xr.Variable(dims, np.select(found, MODES, ""))
 
 
 def _select(path: str, file: Variables, name: str, mode: xr.Variable, wanted: str) -> Variables:
     """The values and flags of one parameter in the wanted data mode."""
-    is_adjusted = (mode == "A") | (mode == "D")
+    is_adjusted = (mode.values == "A") | (mode.values == "D")
     _check_available(path, file, name, mode, bool(is_adjusted.any()), wanted)
-    use_adjusted = is_adjusted & (wanted != "raw")
+    use_adjusted = xr.Variable(mode.dims, is_adjusted & (wanted != "raw"))
     selected = {}
     for suffix in ("", "_QC"):
         raw, adjusted = file.get(name + suffix), file.get(f"{name}_ADJUSTED{suffix}")
-        if raw is not None and adjusted is not None:
+        if adjusted is not None and (raw is not None or wanted != "raw"):
             selected[name + suffix] = choose(raw, adjusted, use_adjusted)
-        elif adjusted is not None and wanted != "raw":
-            selected[name + suffix] = only(adjusted, use_adjusted)
         elif raw is not None:
             # The flag of a raw value says nothing of the adjusted one.
             superseded = use_adjusted & (f"{name}_ADJUSTED" in file)

@@ -11,6 +11,7 @@ from oceanverify.io.options import Options
 from oceanverify.io.points import (
     AXES,
     Variables,
+    aligned,
     as_points,
     find_point_axes,
     load,
@@ -116,7 +117,7 @@ def _array_indices(
     if padded := [c for c in coordinates if c.ndim > 1 and long <= set(c.dims)]:
         real = real_samples([*padded, *(v for v in numeric if long <= set(v.dims))], sizes)
     if keep is not None:
-        real &= keep.set_dims(sizes).values
+        real &= aligned(keep, sizes)
     return dict(zip(sizes, np.nonzero(real), strict=True))
 
 

@@ -1,20 +1,27 @@
 """Raw and adjusted values, as Argo and the Copernicus profiles store them side by side."""
 
+import numpy as np
 import xarray as xr
 
-from oceanverify.io.points import Variables
+from oceanverify.io.points import Variables, aligned
 from oceanverify.io.storage.source import missing_value
 
 
-def choose(raw: xr.Variable, adjusted: xr.Variable, use_adjusted: xr.Variable) -> xr.Variable:
+def choose(
+    raw: xr.Variable | None, adjusted: xr.Variable, use_adjusted: xr.Variable
+) -> xr.Variable:
     """Never the raw value for a missing adjusted one: that would restore rejected data."""
-    return raw.copy(data=adjusted.where(use_adjusted, raw).transpose(*raw.dims).values)
+    if raw is None:
+        return only(adjusted, use_adjusted)
+    sides = (aligned(variable, raw.dims) for variable in (use_adjusted, adjusted, raw))
+    return xr.Variable(raw.dims, np.where(*sides), raw.attrs)
 
 
 def only(variable: xr.Variable, kept: xr.Variable) -> xr.Variable:
     """The variable with its attributes, and missing where it is not kept."""
     blank = variable.dtype.type(missing_value(variable.dtype, variable.attrs))
-    return xr.Variable(variable.dims, variable.where(kept, blank).values, variable.attrs)
+    values = np.where(aligned(kept, variable.dims), variable.values, blank)
+    return xr.Variable(variable.dims, values, variable.attrs)
 
 
 def is_primary(variables: Variables) -> xr.Variable:

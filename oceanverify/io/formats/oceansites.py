@@ -53,7 +53,7 @@ def read(source: Source, options: Options) -> xr.Dataset:
     ]
     adjusted = {name: _is_adjusted(variables, name) for name in measured}
     for name in measured:
-        _select(variables, name, adjusted[name], options.data_mode, source.attrs)
+        _merge_adjusted(variables, name, adjusted[name], options.data_mode, source.attrs)
         _add_whole_variable_flag(variables, name)
         attrs = variables[name].attrs
         if name in QUANTITIES and attrs.get("standard_name") in (None, "sea_water_salinity"):
@@ -92,7 +92,7 @@ def _is_adjusted(variables: Variables, name: str) -> xr.Variable:
     return found
 
 
-def _select(
+def _merge_adjusted(
     variables: Variables, name: str, is_adjusted: xr.Variable, wanted: str, file_attrs: dict
 ) -> None:
     """Leave one set of values under the plain name, as for Argo."""
@@ -104,8 +104,9 @@ def _select(
         variables.pop(f"{adjusted}_DM", None)
         for suffix in ("", "_QC"):
             if (values := variables.pop(adjusted + suffix, None)) is not None:
-                raw = variables.get(name + suffix, only(values, use_adjusted))
-                variables[name + suffix] = choose(raw, values, use_adjusted)
+                variables[name + suffix] = choose(
+                    variables.get(name + suffix), values, use_adjusted
+                )
     if wanted == "delayed" and name not in ("PRES", "DEPH", "DEPTH"):
         variables[name] = only(variables[name], mode == "D")
     variables[name].attrs["data_mode"] = wanted
