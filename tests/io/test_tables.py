@@ -39,6 +39,9 @@ def table(tmp_path):
         HEADER + '2/1/2024 6:00 AM,-10.5,20,"13.25"\n2/13/2024 6:00 PM,-10.5,20,\n',
         HEADER + "1 Feb 2024 06:00,-10.5,20,13.25\n2024-02-14T04:00+10:00,-10.5,20,\n",
         "year,month,day,hour,lat,lon,sst\n2024,2,1,6,-10.5,20,13.25\n2024,2,13,18,-10.5,20,\n",
+        "year,month,day,hr,lat,lon,sst\n2024,2,1,6,-10.5,20,13.25\n2024,2,13,18,-10.5,20,\n",
+        "date,hour (h),lat,lon,sst\n2024-02-01,6,-10.5,20,13.25\n2024-02-13,18,-10.5,20,\n",
+        "date,hour,lat,lon,sst\n1.2.2024,6:00,-10.5,20,13.25\n13.2.2024,18:00,-10.5,20,\n",
         "time (days since 2024-02-01),lat,lon,sst\n0.25,-10.5,20,13.25\n12.75,-10.5,20,\n",
     ],
 )
@@ -71,6 +74,21 @@ def test_labels_flags_and_depths(table):
     assert_array_equal(found["depth"], [2, 3])
     assert_array_equal(found["sst_qc"], np.int8([4, -1]), strict=True)
     assert "conventions" not in found["sst_qc"].attrs
+
+
+@pytest.mark.parametrize(
+    ("text", "time", "variables"),
+    [
+        ("year,month,day,hour,min,sec,sst\n2024,2,1,6,30,5,1\n", "06:30:05", ["sst"]),
+        ("date,hr,min,max\n2024-02-01,6,12,14\n", "06:00", ["min", "max"]),
+        ("year,month,day,min\n2024,2,1,12\n", "00:00", ["min"]),
+        ("time,hour,sst\n2024-02-01T06:30,16,1\n", "06:30", ["hour", "sst"]),
+    ],
+)
+def test_only_the_parts_of_a_time_join_it(table, text, time, variables):
+    found = table(text)
+    assert found["time"].values == np.datetime64(f"2024-02-01T{time}")
+    assert list(found.data_vars) == variables
 
 
 def test_a_declared_order_settles_the_day_and_month(table):

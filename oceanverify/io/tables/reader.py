@@ -2,11 +2,14 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from oceanverify.io.storage.source import Field, Source
-from oceanverify.io.storage.times import counts_from_date
+from oceanverify.io.storage.times import counts_from_date, seconds_in
 from oceanverify.io.tables.column import Column
 from oceanverify.io.tables.dates import read_dates
 from oceanverify.io.tables.layout import find_layout
@@ -29,7 +32,8 @@ LABELS = r"(.*_)?(id|name|code|station|platform|site|buoy|wmo)|platform_number"
 CLOCK = r"\d{1,2}:\d\d(?::\d\d(?:\.\d+)?)?(?: ?[AaPp][Mm]|Z)?"
 DATE = r"\d{4}-\d\d-\d\d|\d{1,2}[-/.]\d{1,2}[-/.]\d{4}"
 FLAG_CODE = r"-?\d+(?:[.,]0+)?"
-CALENDAR = ("year", "month", "day", "hour", "minute", "second")
+DAY_PARTS = ("year", "month", "day")
+CLOCK_PARTS = {"hour": "hr", "minute": "min", "second": "sec"}
 
 
 def read_table(path: str) -> Source:
@@ -93,21 +97,48 @@ def _kind(column: Column) -> str:
 
 
 def _with_one_time(columns: list[Column]) -> list[Column]:
-    """Join a date to its time of day, or a year to its month, day, hour and so on."""
-    named = {_plain(column.name): column for column in columns}
+    """Join a date to its time of day. Either may be one column, or a column for each part."""
+    named = _by_plain_name(columns)
     times = [column for column in columns if _standard_name(column.name) == "time"]
+    hours = [named["hour"]] if "hour" in named else []
     clocks = [column for column in times if re.fullmatch(CLOCK, column.first)]
     dates = [column for column in times if column not in clocks]
-    if clocks and dates:
-        parts = [dates[0], clocks[0]]
-        text = dates[0].by_row() + " " + clocks[0].by_row()
-    elif not dates and {"year", "month", "day"} <= named.keys():
-        parts = [named[unit] for unit in CALENDAR if unit in named] + clocks[:1]
-        y, m, d, *clock = (named[u].by_row(digits=2) if u in named else "00" for u in CALENDAR)
-        time_of_day = clocks[0].by_row() if clocks else clock[0] + ":" + clock[1] + ":" + clock[2]
-        text = y + "-" + m + "-" + d + " " + time_of_day
+    is_bare = len(dates) == 1 and _is_bare_date(dates[0])
+    if dates and (clocks or (hours and is_bare)):
+        parts, day = dates[:1], dates[0].by_row()
+    elif not dates and named.keys() >= set(DAY_PARTS):
+        parts = [named[unit] for unit in DAY_PARTS]
+        day = _joined(named, DAY_PARTS, "-")
     else:
         return columns
-    zones = [part.units for part in parts if part.units and not part.units.lower().startswith("hh")]
+    clock_parts = [named[unit] for unit in CLOCK_PARTS if unit in named]
+    if clock := clocks[:1] or [column for column in hours if re.fullmatch(CLOCK, column.first)]:
+        parts += clock if dates else clock_parts + clock
+        text = day + " " + clock[0].by_row()
+    else:
+        parts += clock_parts
+        text = day + " " + _joined(named, CLOCK_PARTS, ":")
+    notes = [part.units for part in parts if part.units and not seconds_in(part.units)]
+    zones = [note for note in notes if not note.lower().startswith("hh")]
     joined = Column(parts[0].table, Text.of(text), "time", zones[-1] if zones else "")
     return [joined, *(column for column in columns if column not in parts)]
+
+
+def _by_plain_name(columns: list[Column]) -> dict[str, Column]:
+    named = {_plain(column.name): column for column in columns}
+    for unit, short in CLOCK_PARTS.items():
+        is_statistic = short == "min" and "max" in named
+        if short in named and (unit == "hour" or "hour" in named) and not is_statistic:
+            named.setdefault(unit, named[short])
+    return named
+
+
+def _is_bare_date(column: Column) -> bool:
+    """Whether the dates have no time of day."""
+    is_count = counts_from_date({"units": column.units})
+    return not is_count and not re.search(r":|\dT\d", column.first)
+
+
+def _joined(named: dict[str, Column], units: Iterable[str], mark: str) -> Any:
+    parts = (named[unit].by_row(digits=2) if unit in named else "00" for unit in units)
+    return reduce(lambda left, right: left + mark + right, parts)
