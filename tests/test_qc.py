@@ -219,3 +219,9 @@ def test_a_real_time_file_opened_by_xarray(data):
 def test_screens_can_replace_the_flags():
     pairs = xr.Dataset({"error": ("obs", [1.0, 30]), "qc": ("obs", [7, 7])})
     assert pairs.verify.screen(valid=(0, 20), qc=False).verify.n() == 1
+
+
+def test_a_value_accepted_twice_admits_no_other():
+    flags = ("obs", np.int8([0, 1, 2]), {"flag_masks": [1, 2]})
+    pairs = xr.Dataset({"error": ("obs", [1.0, 100, 3]), "qc": flags})
+    assert pairs.verify.bias(qc=[0, 0, 2]) == 2

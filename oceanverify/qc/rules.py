@@ -63,7 +63,7 @@ class Rule:
 
     def accepted_run(self) -> tuple[int, int] | None:
         """The lowest value and the span, if the rule is just a run of small numbers."""
-        values = sorted(code for code in self.accepted or () if isinstance(code, int))
+        values = sorted({code for code in self.accepted or () if isinstance(code, int)})
         plain = not (self.rejected or self.forbidden or self.required)
         if plain and values and 0 <= values[0] <= values[-1] == values[0] + len(values) - 1 < 128:
             return values[0], len(values) - 1
