@@ -82,10 +82,12 @@ def _factor(word: str) -> tuple[float, dict[str, int]] | None:
 
 def _parse(units: str) -> tuple[float, dict[str, int]] | None:
     """The size and dimensions of a product of units, such as `cm s-1` or `mg/m^3`."""
-    text = re.sub(r"\(.*\)$|\*\*|\^", "", units.lower()).replace(" per ", "/")
+    text = re.sub(r"\*\*|\^", "", units.lower()).replace(" per ", "/")
+    text = re.sub(r"/\s*\(([^()/]+)\)", lambda group: re.sub(r"^|[\s.*]+", "/", group[1]), text)
+    text = re.sub(r"(?<=[^\s/])\s*\(.*\)$", "", text)  # a remark, as in `m (above geoid)`
     size, powers = 1.0, Counter[str]()
     for divided, term in re.findall(r"(/?)\s*([^\s/.*]+)", text):
-        word, exponent = re.findall(r"^(.+?)(-?\d)?$", term)[0]
+        word, exponent = re.findall(r"^(.+?)((?<!\d)-?\d)?$", term)[0]
         if (factor := _factor(word)) is None:
             return None
         power = int(exponent or 1) * (-1 if divided else 1)
