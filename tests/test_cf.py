@@ -1,7 +1,10 @@
+import numpy as np
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose
 
 from oceanverify.cf import conversion
+from oceanverify.cf.measures import cell_volume
 
 
 @pytest.mark.parametrize(
@@ -23,3 +26,23 @@ def test_brackets_hold_a_divisor_or_a_remark(source, target, scale):
 def test_no_part_of_a_unit_is_ignored(source, target):
     with pytest.raises(ValueError, match="cannot be converted"):
         conversion(source, target)
+
+
+def thickness(**coords):
+    return cell_volume(coords | {"cell_area": xr.Variable((), 1.0)}).values.ravel()
+
+
+@pytest.mark.parametrize(("sign", "attrs"), [(1, {}), (-1, {}), (-1, {"positive": "up"})])
+def test_heights_weigh_as_their_depths_do(sign, attrs):
+    levels = xr.Variable("depth", sign * np.array([0.5, 10, 30]), attrs)
+    assert_allclose(thickness(depth=levels), [5.25, 14.75, 20])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_sigma_layers_may_start_at_either_end(step):
+    found = thickness(
+        siglay=xr.Variable("siglay", [-0.1, -0.4, -0.8][::step]),
+        h=xr.Variable("node", [99.0]),
+        zeta=xr.Variable("node", [1.0]),
+    )
+    assert_allclose(found, [25, 35, 40][::step])

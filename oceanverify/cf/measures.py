@@ -118,19 +118,23 @@ def _thickness(coords: Coords) -> xr.Variable:
         )
     depth = coords[name]
     if term_names(name, depth, coords):
-        kind, terms = level_formula(name, coords)
-        dim = next(d for d in depth.dims if d not in terms["depth"].dims)
-        bed, levels = terms["depth"] + terms["eta"], level_depths(kind, terms)
-        levels = levels.drop_encoding()
-        shifted = [(levels + levels.shift({dim: step})) / 2 for step in (1, -1)]
-        bed_first = kind != "sigma"
-        deeper, shallower = shifted if bed_first else shifted[::-1]
-        return abs(deeper.fillna(bed) - shallower.fillna(0))
-    upper, lower = (
-        depth_in_metres(xr.Variable(depth.dims, edge, depth.attrs), latitude=45.0)
-        for edge in cell_edges(coords, name, "depth")
-    )
-    upper, lower = np.minimum(upper, lower), np.maximum(upper, lower)
-    if (upper < 0).any() and (depth_in_metres(depth, 45.0) >= 0).all():
+        return _terrain_thickness(name, coords)
+    metres = depth_in_metres(depth, latitude=45.0)
+    # An edge may lie beyond the surface, so only the levels can tell heights from depths.
+    attrs = depth.attrs | {"positive": "up" if (metres * depth.values < 0).any() else "down"}
+    edges = xr.Variable(("side", *depth.dims), np.array(cell_edges(coords, name, "depth")), attrs)
+    upper, lower = np.sort(depth_in_metres(edges, latitude=45.0), axis=0)
+    if (metres >= 0).all():
         upper = np.maximum(upper, 0)  # no cell reaches above the surface
     return xr.Variable(depth.dims, lower - upper)
+
+
+def _terrain_thickness(name: str, coords: Coords) -> xr.Variable:
+    kind, terms = level_formula(name, coords)
+    dim = next(d for d in coords[name].dims if d not in terms["depth"].dims)
+    levels = level_depths(kind, terms).drop_encoding()
+    before, after = ((levels + levels.shift({dim: step})) / 2 for step in (1, -1))
+    heights = load_coordinate(terms["sigma" if kind == "sigma" else "s"])
+    bed_first = (heights[{dim: 0}] < heights[{dim: -1}]).any()
+    deeper, shallower = (before, after) if bed_first else (after, before)
+    return abs(deeper.fillna(terms["depth"] + terms["eta"]) - shallower.fillna(0))
