@@ -48,8 +48,9 @@ class Column:
     @property
     def head(self) -> list[str]:
         """The cells of the first rows that are not missing, which cost nothing to look at."""
-        rows = self.table.layout.head if isinstance(self.source, int) else []
-        return [row[self.source] for row in rows if row[self.source] not in MISSING]
+        if not isinstance(place := self.source, int):
+            return []
+        return [row[place] for row in self.table.layout.head if row[place] not in MISSING]
 
     @property
     def first(self) -> str:

@@ -94,8 +94,8 @@ class Table:
         first = next(self._rows(), [])
         self._width = max(self.layout.width, len(first))
         dated = [place for place, cell in enumerate(first) if _is_iso_date(cell)]
-        missing = dict.fromkeys(range(self.layout.width), MISSING)
-        missing |= dict.fromkeys(range(self.layout.width, self._width), frozenset([""]))
+        named = range(self.layout.width)
+        missing = {place: MISSING if place in named else {""} for place in range(self._width)}
         # pandas would take these for the present. As gaps, they have their column read as text.
         missing |= dict.fromkeys(dated, MISSING | {"now", "today"})
         frame = self._parse(
@@ -155,8 +155,10 @@ def shows_decimal_comma(cells: Iterable[str]) -> bool:
 def _body(layout: Layout) -> bytes:
     # Latin-1 has one character for each byte.
     with open(layout.path, encoding="latin-1", newline="") as file:
-        file.buffer.seek(sum(map(len, islice(file, layout.preamble))))
-        body = file.buffer.read()
+        start = sum(map(len, islice(file, layout.preamble)))
+    with open(layout.path, "rb") as binary:
+        binary.seek(start)
+        body = binary.read()
     return body.rstrip(b"\r\n") if body.endswith((b"\n\n", b"\n\r\n")) else body
 
 
