@@ -217,10 +217,10 @@ def test_box_cox_is_fitted_by_likelihood():
 
 
 @pytest.mark.parametrize("lazy", [False, True])
-def test_values_outside_a_transform_are_counted(pairs, lazy):
+def test_values_outside_a_transform_are_refused(pairs, lazy):
     pairs["observation"][[0, 20, 39], 0] = 0
     pairs = pairs.chunk(t=9) if lazy else pairs
-    with pytest.raises(ValueError, match=r"^At least 3 pairs.*zero_inflated"):
+    with pytest.raises(ValueError, match=r"such as 0.*zero_inflated"):
         pairs.verify.rmse(transform="log").compute()
     assert pairs.verify.n(transform="log", mask=pairs.observation > 0) == 237
 
