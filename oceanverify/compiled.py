@@ -19,17 +19,18 @@ _compiling = threading.Lock()
 
 
 def step(function: Callable[..., Any]) -> Any:
-    """Compile a piece of a kernel, whose arithmetic keeps its order. It must not allocate."""
+    """Compile a piece of a kernel, whose arithmetic keeps its order."""
     return _piece(function, fastmath={"contract"})
 
 
 def summing_step(function: Callable[..., Any]) -> Any:
-    """Compile a piece of a kernel whose sums may be reordered. It must not allocate."""
+    """Compile a piece of a kernel whose sums may be reordered."""
     return _piece(function, fastmath=_SUMMING)
 
 
 def _piece(function: Callable[..., Any], fastmath: Any) -> Any:
-    # Without reference counts a slice costs nothing; without wrappers compiling is quicker.
+    # Without reference counts a slice costs nothing, but a piece must neither allocate nor return
+    # an array. Without wrappers compiling is quicker.
     lean: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     return numba.njit(fastmath=fastmath, forceinline=True, **lean, **_OPTIONS)(function)
 

@@ -1,6 +1,5 @@
 """A tree reduction over chunks, with mergeable state between the tasks."""
 
-import bisect
 import itertools
 import math
 import operator
@@ -19,6 +18,7 @@ from oceanverify.chunks.arrays import (
     unique_name,
     with_all_axes,
 )
+from oceanverify.chunks.joined import Joined
 from oceanverify.chunks.sharing import Claims, InOneProcess, Totals
 from oceanverify.chunks.threads import thread_count
 
@@ -49,26 +49,6 @@ class Reduction(Protocol):
     def add_to(self, total: Any, claim: Claims, sources: Sources) -> None: ...
     def merge(self, partials: Sequence[Any]) -> Any: ...
     def finish(self, partials: Sequence[Any], threads: int) -> list[np.ndarray]: ...
-
-
-class Joined:
-    """Neighbouring chunks seen as one array. Only the slabs that are asked for get copied."""
-
-    def __init__(self, parts: Sequence[np.ndarray], axis: int):
-        self._parts, self._axis = parts, axis
-        self._edges = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
-        self.shape = (*parts[0].shape[:axis], self._edges[-1], *parts[0].shape[axis + 1 :])
-
-    def __getitem__(self, index: tuple[slice, ...]) -> np.ndarray:
-        start, stop, _ = index[self._axis].indices(self._edges[-1])
-        first = bisect.bisect_right(self._edges, start) - 1
-        before, after = index[: self._axis], index[self._axis + 1 :]
-        pieces = [
-            part[(*before, slice(max(start - edge, 0), stop - edge), *after)]
-            for part, edge in zip(self._parts[first:], self._edges[first:], strict=False)
-            if edge < stop
-        ]
-        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces, self._axis)
 
 
 def fold_chunks(operands: Mapping[str, Named], job: Reduction) -> list[Any]:

@@ -23,9 +23,10 @@ class Gate:
     span: int = 0
 
     def passes(self) -> Array:
-        if self.values.dtype == bool:
-            return self.values
-        return (self.values.view(np.uint8) - np.uint8(self.lowest)) <= self.span
+        values = np.asarray(self.values)
+        if values.dtype == bool:
+            return values
+        return (values.view(np.uint8) - np.uint8(self.lowest)) <= self.span
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,11 @@ class Recipe:
     group_sizes: tuple[int, ...]
     edits: tuple[Callable[[Block], Block], ...]
 
+    @property
+    def untouched(self) -> set[str]:
+        """The sides and gates that reach a Block just as they are."""
+        return set() if self.edits else {"forecast", "observation", *self.gates} - {*self.prepare}
+
     def _ready(self, name: str, array: Array) -> Array:
         return self.prepare[name](array) if name in self.prepare else array
 
@@ -120,7 +126,9 @@ class Recipe:
         labels = self.labels(arrays)
         ready = {n: self._ready(n, a) for n, a in arrays.items() if not n.startswith("labels ")}
         for name, array in ready.items():
-            if array.ndim > len(shape):  # one value for each group: give each pair its group's
+            if len(array.shape) > len(
+                shape
+            ):  # one value for each group: give each pair its group's
                 ready[name] = array[0] if labels is None else _of_group(array, labels)
         gates = tuple(Gate(ready.pop(name), *how) for name, how in self.gates.items())
         sides = ready.pop("forecast"), ready.pop("observation"), ready.pop("weights", None)
@@ -144,7 +152,7 @@ def blanked(values: Array, keep: Array, other: float, least: Any = np.float32) -
 def as_float(values: Array) -> Array:
     """Two native types are enough for the kernels; each more would be compiled anew."""
     exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64
-    return values.astype(exact, copy=False)
+    return values if values.dtype == exact else np.asarray(values, exact)
 
 
 def _read_only(array: Array) -> Array:

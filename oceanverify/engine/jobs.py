@@ -17,7 +17,7 @@ from oceanverify.engine.slabs import Index, Slabs
 
 Array = np.ndarray
 Sources = Mapping[str, Any]
-_EDITED_PAIRS = 1 << 19  # at a time, since an edit's temporaries must stay in cache
+_EDITED_PAIRS = 1 << 18  # at a time, since an edit's temporaries must stay in cache
 Partial = tuple[Array, Array]  # the groups present, and a state of shape (fields, groups, *kept)
 
 
@@ -28,6 +28,7 @@ class Reducer:
     fields: int  # rows of the state
     slab_pairs: int  # how many pairs to take at a time
     whole = False  # each cell's pairs must all arrive in one block
+    kernels_only = False  # nothing else reads its sides and gates, which may so be `Scattered`
 
     def empty(self, cells: int) -> Array:
         return np.zeros((self.fields, cells))
@@ -79,7 +80,10 @@ class Job:
 
     def results(self, sources: Sources, threads: int = 1) -> list[Array]:
         """The outputs, each of shape (groups, *kept). The state never exists in full."""
-        slabs, outputs = self._slabs(sources, self.groups), self._outputs(self._kept_shape(sources))
+        slabs, outputs = (
+            self._slabs(sources, cutting.kept_cells(self.groups)),
+            self._outputs(self._kept_shape(sources)),
+        )
 
         def fold(slab: Index, pieces: Sequence[Index]) -> Array:
             state = self.reducer.empty(self.groups * math.prod(c.stop - c.start for c in slab))
@@ -148,7 +152,13 @@ class Job:
         """Fold the groups that are present into their `places` along the total's second axis."""
         if not len(present):
             return
-        slabs = self._slabs(sources, len(present))
+        # The total is not in cache anyway, so a slab need only leave other threads some work.
+        size, pairs = (
+            math.prod(total.shape[2:]),
+            math.prod(cutting.shape_of(sources, len(self.kept))),
+        )
+        widest = min(size // 8, size * self._slab_pairs // max(pairs, 1)) // len(present)
+        slabs = self._slabs(sources, max(widest, cutting.kept_cells(len(present))))
         renumber = None
         if len(present) < self.groups:
             renumber = np.full(self.groups + 1, -1, np.int32)
@@ -168,14 +178,19 @@ class Job:
                 if not in_place:
                     cells[:, own] = state.reshape(chosen.shape)
 
-    def _slabs(self, sources: Sources, groups: int) -> Slabs:
+    def _slabs(self, sources: Sources, cells: int) -> Slabs:
+        return Slabs(sources, self.kept, cells, self._slab_pairs, self.whole)
+
+    @property
+    def _slab_pairs(self) -> int:
         pairs = self.reducer.slab_pairs
-        if self.recipe.edits:
-            pairs = min(pairs, _EDITED_PAIRS)
-        return Slabs(sources, self.kept, groups, pairs, self.whole)
+        return min(pairs, _EDITED_PAIRS) if self.recipe.edits else pairs
 
     def _blocks(self, slabs: Slabs, slab: Index, pieces: Sequence[Index]) -> Iterator[Block]:
-        return (self.recipe.block(*piece, slabs.kept) for piece in slabs.read(slab, pieces))
+        in_place = self.recipe.untouched if self.reducer.kernels_only else ()
+        for operands, shape in slabs.read(slab, pieces):
+            arrays = {n: a if n in in_place else np.asarray(a) for n, a in operands.items()}
+            yield self.recipe.block(arrays, shape, slabs.kept)
 
     def _outputs(self, kept: Sequence[int]) -> list[Array]:
         return [np.empty((self.result_groups, *kept), dtype) for dtype in self.dtypes]
@@ -202,7 +217,7 @@ class Job:
             return np.arange(self.groups)
         whole = (slice(None),) * len(self.kept)
         labels = self.recipe.labels(
-            {n: s[whole] for n, s in sources.items() if n.startswith("labels ")}
+            {n: np.asarray(s[whole]) for n, s in sources.items() if n.startswith("labels ")}
         )
         assert labels is not None
         return np.flatnonzero(np.bincount(labels.ravel() + 1, minlength=2)[1:])

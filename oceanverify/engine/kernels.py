@@ -35,43 +35,47 @@ RECENTRE_EVERY = 128  # rows
 PITCH = TILE + 64
 TILE_SPACE = (_STAGED_WEIGHTS + DEPTH) * PITCH
 _as_tuple: Any = unchecked.to_fixed_tuple  # values in registers, which no store can change
-_STARTS = 2 * DEPTH
+_STAGED = 4 * DEPTH  # where each row starts in both sides and the gate, and how many bytes pass
 _LARGEST = np.float32(LARGEST_VALUE)  # so that float32 data are tested at twice the width
 _NO_SUMS = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
 
 @step
-def _close_gate(keep: Array, gate: Array, start: int, stride: int, lowest: int, span: Any) -> Any:
-    """Clear `keep` where the gate's byte is outside a range. Returns whether any is left."""
-    span = np.uint8(span)
-    if stride == 0:
-        return np.uint8(gate[start] - lowest) <= span
-    left: Any = np.uint8(0)
-    if stride == 1:
-        row = gate[start:]
-        for i in range(keep.size):
-            keep[i] &= np.uint8(row[i] - lowest) <= span
-            left = np.uint8(left | keep[i])
-    else:
-        for i in range(keep.size):
-            keep[i] &= np.uint8(gate[uint64(start + i * stride)] - lowest) <= span
-            left = np.uint8(left | keep[i])
-    return left != 0
+def _passes(byte: Any, limits: Any) -> Any:
+    """Whether a gate's byte is among so many from the lowest."""
+    return np.uint8(byte - limits[0]) < np.uint8(limits[1])
 
 
 @step
-def _admit(keep: Array, gates: Any, row: Array, first: int) -> bool:
-    """Mark the pairs that pass both gates. False, with `keep` stale, if none does."""
-    gate, second_gate, steps, limits = gates
-    _fill(keep, 1)
-    for g in range(2):
-        stride = steps[GATE + g]
-        start = row[GATE + g] + first * stride
-        if not _close_gate(
-            keep, second_gate if g else gate, start, stride, limits[g, 0], limits[g, 1]
-        ):
-            return False
-    return True
+def _close_gate(keep: Array, gate: Array, start: int, stride: int, limits: Any) -> None:
+    if stride == 1:
+        row = gate[start:]
+        for i in range(keep.size):
+            keep[i] &= _passes(row[i], limits)
+    elif stride:
+        for i in range(keep.size):
+            keep[i] &= _passes(gate[uint64(start + i * stride)], limits)
+
+
+@step
+def _admit(gates: Any, keep: Array, at: int, size: int, row: Array, first: int) -> int:
+    """Where a stretch of a row starts in the bytes to test, or -1 if it is shut out whole.
+
+    If `direct`, those are the first gate's own. Otherwise both gates are put together in `keep`.
+    """
+    gate, second_gate, steps, limits, direct = gates
+    starts = row[GATE] + first * steps[GATE], row[SECOND_GATE] + first * steps[SECOND_GATE]
+    if steps[SECOND_GATE] == 0 and not _passes(second_gate[starts[1]], limits[1]):
+        return -1
+    if direct:
+        return int(starts[0])
+    if steps[GATE] == 0 and not _passes(gate[starts[0]], limits[0]):
+        return -1
+    kept = keep[at : at + size]
+    _fill(kept, 1)
+    _close_gate(kept, gate, starts[0], steps[GATE], limits[0])
+    _close_gate(kept, second_gate, starts[1], steps[SECOND_GATE], limits[1])
+    return at
 
 
 @step
@@ -99,10 +103,10 @@ def are_present(forecast: float, observation: float) -> Any:
 
 
 @step
-def _pair(forecast: float, observation: float, kept: int, weight: float, sign: float) -> Any:
+def _pair(forecast: float, observation: float, kept: bool, weight: float, sign: float) -> Any:
     """A pair's value, whether it is usable, and its weight. `sign` is -1, or 0 for one side."""
     has_weight = weight < LARGEST_VALUE
-    usable = (kept != 0) & are_present(forecast, observation) & has_weight
+    usable = kept & are_present(forecast, observation) & has_weight
     value = np.float64(forecast) + sign * np.float64(observation)
     return value, usable, weight if has_weight else 0.0
 
@@ -141,10 +145,11 @@ def _updated(before: float, after: float, shift: float, variance: float, sums: A
 @step
 def _staged(rows: Any, weights: Any, k: int, i: int) -> Any:
     """The pair in column `i` of the `k`th staged row."""
-    forecast, observation, sign, starts, keep, tile = rows
-    at_f, at_o = uint64(starts[k] + i), uint64(starts[DEPTH + k] + i)
+    forecast, observation, sign, gate, lowest, staged, tile = rows
+    at_f, at_o = uint64(staged[4 * k] + i), uint64(staged[4 * k + 1] + i)
+    kept = _passes(gate[uint64(staged[4 * k + 2] + i)], (lowest, staged[4 * k + 3]))
     weight = 1.0 if weights is None else tile[(_STAGED_WEIGHTS + k) * PITCH + i]
-    return _pair(forecast[at_f], observation[at_o], keep[k * PITCH + i], weight, sign)
+    return _pair(forecast[at_f], observation[at_o], kept, weight, sign)
 
 
 @step
@@ -173,11 +178,9 @@ def _mass(weights: Any) -> int:
 
 
 @summing_step
-def _add_across(
-    tile: Array, size: int, values: Any, staged: Array, keep: Array, weights: Any
-) -> None:
+def _add_across(tile: Array, size: int, values: Any, staged: Array, weights: Any) -> None:
     """Add the staged rows to a tile's sums, one column to each cell."""
-    rows = values[0], values[1], values[2], _as_tuple(staged, _STARTS), keep, tile
+    rows = (*values, _as_tuple(staged, _STAGED), tile)
     for i in range(min(size, TILE)):  # the bound shows that the tile's rows cannot run together
         mass = tile[_mass(weights) * PITCH + i]
         new, shifts = _NO_SUMS, (tile[MEAN * PITCH + i], tile[ABS_MEAN * PITCH + i])
@@ -224,38 +227,40 @@ def _store_tile(tile: Array, size: int, moments: Any, cell: int, weights: Any) -
         copy_into(moments[row][cell:][:size], tile, row * PITCH, 1)
 
 
+@step
+def _in_stretch(stretch: Any, i: int, weight: float) -> Any:
+    forecast, observation, sign, gate, limits = stretch
+    return _pair(forecast[i], observation[i], _passes(gate[i], limits), weight, sign)
+
+
 @summing_step
-def _sum_along(
-    shifts: Any, mass: float, f: Array, o: Array, keep: Array, w: Any, sign: float
-) -> Any:
+def _sum_along(shifts: Any, mass: float, stretch: Any, weights: Any) -> Any:
     """The sums of a stretch of pairs, and the shifts that they are about."""
+    size = stretch[0].size
     if mass == 0:
         shifts = 0.0, 0.0
-        for i in range(keep.size):
-            pair = _pair(f[i], o[i], keep[i], 1.0 if w is None else w[i], sign)
+        for i in range(size):
+            pair = _in_stretch(stretch, i, 1.0 if weights is None else weights[i])
             if _counts(pair):
                 shifts = pair[0], abs(pair[0])
                 break
     new = _NO_SUMS
-    for i in range(keep.size):
-        new = _added(new, _pair(f[i], o[i], keep[i], 1.0 if w is None else w[i], sign), shifts)
+    for i in range(size):
+        new = _added(new, _in_stretch(stretch, i, 1.0 if weights is None else weights[i]), shifts)
     return new, shifts
 
 
 @step
-def _add_along(
-    moments: Any, cell: int, sides: Any, keep: Array, weights: Any, at: int, varies: bool
-) -> None:
+def _add_along(moments: Any, cell: int, stretch: Any, weights: Any, at: int, varies: bool) -> None:
     """Add a stretch of pairs to one cell. Its weights start `at`."""
-    (f, o, sign), before = sides, moments[WEIGHT][cell]
-    means, abs_means = moments[MEAN], moments[ABS_MEAN]
+    before, means, abs_means = moments[WEIGHT][cell], moments[MEAN], moments[ABS_MEAN]
     shifts = means[cell] if means.size else 0.0, abs_means[cell] if abs_means.size else 0.0
     if weights is None:
-        new, shifts = _sum_along(shifts, before, f, o, keep, None, sign)
+        new, shifts = _sum_along(shifts, before, stretch, None)
     elif varies:
-        new, shifts = _sum_along(shifts, before, f, o, keep, weights[at:], sign)
+        new, shifts = _sum_along(shifts, before, stretch, weights[at:])
     elif weights[at] < LARGEST_VALUE:  # one weight for the row, as area has on a regular grid
-        w, (new, shifts) = weights[at], _sum_along(shifts, before, f, o, keep, None, sign)
+        w, (new, shifts) = weights[at], _sum_along(shifts, before, stretch, None)
         new = new[0], w * new[0], w * w * new[0], w * new[3], w * new[4], w * new[5], w * new[6]
     else:
         return
@@ -275,12 +280,11 @@ def _add_along(
 
 @step
 def _raise_peaks(
-    peaks: Array, across: int, sides: Any, keep: Array, weights: Any, at: int, stride: int
+    peaks: Array, across: int, stretch: Any, weights: Any, at: int, stride: int
 ) -> None:
-    f, o, sign = sides
-    for i in range(keep.size):
+    for i in range(stretch[0].size):
         weight = 1.0 if weights is None else weights[uint64(at + i * stride)]
-        pair, peak = _pair(f[i], o[i], keep[i], weight, sign), peaks[i * across]
+        pair, peak = _in_stretch(stretch, i, weight), peaks[i * across]
         peaks[i * across] = abs(pair[0]) if _counts(pair) & (not abs(pair[0]) <= peak) else peak
 
 
@@ -294,42 +298,52 @@ def fold_across(
     weights: Any,
     rows: Array,
     steps: Array,
-    limits: Array,
+    limits: tuple[tuple[int, int], ...],
+    direct: bool,
     sign: float,
     length: int,
     keep: Array,
     tile: Array,
 ) -> None:
     """Fold rows that run along kept dimensions. Rows of the same cells must be adjacent."""
-    gates, stride = (gate, second_gate, steps, limits), steps[WEIGHTS]
-    starts = np.zeros(_STARTS, np.int64)
+    gates, stride = (gate, second_gate, steps, limits, direct), steps[WEIGHTS]
+    tested, passing = (gate if direct else keep), (limits[0] if direct else (1, 1))
+    values, staged = (
+        (forecast, observation, sign, tested, passing[0]),
+        np.zeros((DEPTH, 4), np.int64),
+    )
     top = 0
     while top < len(rows):
         cells, bottom = rows[top, CELL], top
         while bottom < min(len(rows), top + RECENTRE_EVERY) and rows[bottom, CELL] == cells:
             bottom += 1
         for first in range(0, length, TILE):
-            size, cell, staged = min(TILE, length - first), cells + first, 0
+            size, cell, count = min(TILE, length - first), cells + first, 0
             _load_tile(tile, size, moments, cell, weights)
             for r in range(top, bottom):
-                kept = keep[staged * PITCH :][:size]
-                if _admit(kept, gates, rows[r], first):
+                at_gate = _admit(gates, keep, count * PITCH, size, rows[r], first)
+                if at_gate >= 0:
                     at_f, at_o = rows[r, FORECAST] + first, rows[r, OBSERVATION] + first
-                    at_w = rows[r, WEIGHTS] + first * stride
-                    starts[staged], starts[DEPTH + staged] = at_f, at_o
+                    at_w, own = rows[r, WEIGHTS] + first * stride, staged[count]
+                    own[0], own[1], own[2], own[3] = at_f, at_o, at_gate, passing[1]
                     if weights is not None:
-                        into = tile[(_STAGED_WEIGHTS + staged) * PITCH :][:size]
+                        into = tile[(_STAGED_WEIGHTS + count) * PITCH :][:size]
                         copy_into(into, weights, at_w, stride)
                     if moments[PEAK].size:
-                        sides = forecast[at_f:], observation[at_o:], sign
-                        _raise_peaks(moments[PEAK][cell:], 1, sides, kept, weights, at_w, stride)
-                    staged += 1
-                if staged == DEPTH or (staged and r == bottom - 1):
-                    for k in range(staged, DEPTH):  # fill up with the first row, shut out
-                        starts[k], starts[DEPTH + k] = starts[0], starts[DEPTH]
-                        _fill(keep[k * PITCH :][:size], 0)
-                    _add_across(tile, size, (forecast, observation, sign), starts, keep, weights)
-                    staged = 0
+                        sides = forecast[at_f:][:size], observation[at_o:], sign
+                        stretch = (*sides, tested[at_gate:], passing)
+                        _raise_peaks(moments[PEAK][cell:], 1, stretch, weights, at_w, stride)
+                    count += 1
+                if count == DEPTH or (count and r == bottom - 1):
+                    for spare in staged[count:]:  # fill up with the first row, shut out
+                        spare[0], spare[1], spare[2], spare[3] = (
+                            staged[0, 0],
+                            staged[0, 1],
+                            staged[0, 2],
+                            0,
+                        )
+                    _add_across(tile, size, values, staged.ravel(), weights)
+                    count = 0
             _store_tile(tile, size, moments, cell, weights)
         top = bottom
 
@@ -362,7 +376,8 @@ def fold_along(
     weights: Any,
     rows: Array,
     steps: Array,
-    limits: Array,
+    limits: tuple[tuple[int, int], ...],
+    direct: bool,
     sign: float,
     length: int,
     keep: Array,
@@ -370,11 +385,13 @@ def fold_along(
     cells_per_label: int,
 ) -> None:
     """Fold rows that run along reduced dimensions. A negative label leaves its values out."""
-    gates, stride = (gate, second_gate, steps, limits), steps[WEIGHTS]
+    gates, stride = (gate, second_gate, steps, limits, direct), steps[WEIGHTS]
+    tested, passing = (gate if direct else keep), (limits[0] if direct else (1, 1))
     for r in range(len(rows)):
         for first in range(0, length, TILE):
             size = min(TILE, length - first)
-            if not _admit(keep[:size], gates, rows[r], first):
+            at_gate = _admit(gates, keep, 0, size, rows[r], first)
+            if at_gate < 0:
                 continue
             start, left = rows[r, LABELS] + first * steps[LABELS], 0
             while left < size:
@@ -383,11 +400,12 @@ def fold_along(
                 if label >= 0:
                     cell, at = rows[r, CELL] + label * cells_per_label, first + left
                     at_f, at_o = rows[r, FORECAST] + at, rows[r, OBSERVATION] + at
-                    sides = forecast[at_f:], observation[at_o:], sign
-                    kept, at_w = keep[left:right], rows[r, WEIGHTS] + at * stride
-                    _add_along(moments, cell, sides, kept, weights, at_w, stride != 0)
+                    sides = forecast[at_f:][: right - left], observation[at_o:], sign
+                    stretch = (*sides, tested[at_gate + left :], passing)
+                    at_w = rows[r, WEIGHTS] + at * stride
+                    _add_along(moments, cell, stretch, weights, at_w, stride != 0)
                     if moments[PEAK].size:
-                        _raise_peaks(moments[PEAK][cell:], 0, sides, kept, weights, at_w, stride)
+                        _raise_peaks(moments[PEAK][cell:], 0, stretch, weights, at_w, stride)
                 left = right
 
 

@@ -31,7 +31,7 @@ def each_pair(
     shape = np.broadcast_shapes(*(array.shape for array in arrays))
     values = np.empty(shape)
     if values.size:
-        operands = [array.reshape(array.shape or [1] * len(shape)) for array in arrays]
+        operands = [a if a.shape else a.reshape([1] * len(shape)) for a in arrays]
         spare = [None] * (_OTHERS - len(others))
         flat, rows, steps, length, _ = in_rows([*operands, *spare], shape, (True,) * len(shape))
         rest = tuple(_UNUSED if array is None else array for array in flat[2:])

@@ -39,9 +39,8 @@ class MomentReducer(Reducer):
         self.fields = len(layout.names)
         # Temporaries must stay in cache: NumPy makes many, a compiled term one, the kernels none.
         functions = [term.compiled for term in layout.terms if term.function]
-        self.slab_pairs = 1 << (
-            18 if layout.counts or not all(functions) else 20 if functions else 22
-        )
+        self.kernels_only = all(functions) and not layout.counts
+        self.slab_pairs = 1 << (18 if not self.kernels_only else 20 if functions else 22)
 
     def empty(self, cells: int) -> Array:
         state = np.empty((self.fields, cells))
@@ -91,7 +90,7 @@ class PoolingReducer(MomentReducer):
 
     def __init__(self, layout: Layout, formulas: Mapping[str, Formula]):
         super().__init__(layout, formulas, is_temperature=False)
-        self.slab_pairs = 1 << 16
+        self.slab_pairs, self.kernels_only = 1 << 16, False
 
     def fold(self, state: Array, blocks: Iterable[Block]) -> None:
         for block in blocks:

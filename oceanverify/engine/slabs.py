@@ -26,14 +26,15 @@ def shape_of(sources: Mapping[str, Any], ndim: int) -> tuple[int, ...]:
 class Slabs:
     """A slab is a cut of the kept axes, and is read in pieces, which are cuts of the others.
 
-    A piece has at most `pairs` pairs. With `whole`, the reduced axes are never cut.
+    A slab has at most so many `cells`, and a piece so many `pairs`.
+    With `whole`, the reduced axes are never cut.
     """
 
     def __init__(
         self,
         sources: Mapping[str, Any],
         kept: tuple[bool, ...],
-        groups: int,
+        cells: int,
         pairs: int,
         whole: bool,
     ):
@@ -42,14 +43,17 @@ class Slabs:
         self.kept = tuple(kept[axis] for axis in self._order)
         kept_axes = [axis for axis in self._order if kept[axis]]
         self._kept_order = [sorted(kept_axes).index(axis) for axis in kept_axes]
-        cuts = _cuts(shape_of(sources, len(kept)), kept, self._order, groups, pairs, whole)
+        cuts = _cuts(shape_of(sources, len(kept)), kept, self._order, cells, pairs, whole)
         self.slabs = list(itertools.product(*itertools.compress(cuts, kept)))
         self.pieces = list(itertools.product(*itertools.compress(cuts, np.logical_not(kept))))
 
     def read(
         self, slab: Index, pieces: Sequence[Index]
     ) -> Iterator[tuple[dict[str, Array], tuple[int, ...]]]:
-        """The operands of each piece, and their common shape. The axes are in memory order."""
+        """The operands of each piece, and their common shape. The axes are in memory order.
+
+        Operands that span several chunks may be `Scattered`.
+        """
         for piece in pieces:
             cuts = iter(piece), iter(slab)
             index = [next(cuts[is_kept]) for is_kept in self._kept]
@@ -78,14 +82,13 @@ def _cuts(
     shape: tuple[int, ...],
     kept: tuple[bool, ...],
     order: list[int],
-    groups: int,
+    cells: int,
     pairs: int,
     whole: bool,
 ) -> list[list[slice]]:
     """Where to cut each axis: inner axes stay whole for as long as the budgets last."""
     if whole:
         pairs //= max(math.prod(n for n, k in zip(shape, kept, strict=True) if not k), 1)
-    cells = kept_cells(groups)
     cuts: list[list[slice]] = [[] for _ in shape]
     for axis in reversed(order):
         size = most = shape[axis]
@@ -98,8 +101,8 @@ def _cuts(
     return cuts
 
 
-def _slice(source: Any, index: Sequence[slice], order: list[int]) -> Array:
+def _slice(source: Any, index: Sequence[slice], order: list[int]) -> Any:
     extra = len(source.shape) - len(index)  # the group axis of values given for each group
     cut = [i if n > 1 else slice(None) for i, n in zip(index, source.shape[extra:], strict=True)]
-    array = np.asarray(source[(*[slice(None)] * extra, *cut)])
+    array = source[(*[slice(None)] * extra, *cut)] if source.shape else source
     return array.transpose([*range(extra), *(extra + axis for axis in order)])

@@ -13,7 +13,7 @@ from oceanverify.engine.blocks import Block, Gate, as_float
 from oceanverify.engine.rows import in_rows
 
 Array = np.ndarray
-_OPEN_GATE = flat_memory(np.ones(1, np.uint8))[0]
+_OPEN_GATE = flat_memory(np.ones(k.TILE, np.uint8))[0]
 _ONE_GROUP = flat_memory(np.zeros(1, np.int32))[0]
 
 
@@ -28,7 +28,7 @@ def add_block(moments: tuple[Array, ...], block: Block, side: str | None = None)
     if observation.size == 1 and observation.item() == 0:  # errors alone
         observation, sign = forecast, 0.0
     gates = _two_gates(block.gates)
-    limits = np.array([(g.lowest, g.span) for g in gates] + [(1, 0)] * (2 - len(gates)))
+    limits = (*((int(g.lowest), int(g.span) + 1) for g in gates), (1, 1), (1, 1))[:2]
     gate_bytes = [gate.values.view(np.uint8) for gate in gates] + [None] * (2 - len(gates))
     operands = [forecast, observation, *gate_bytes, block.weights, block.labels]
     flat, rows, steps, length, across = in_rows(operands, block.shape, block.kept)
@@ -39,7 +39,8 @@ def add_block(moments: tuple[Array, ...], block: Block, side: str | None = None)
         rows = _rows_by_group(rows, labels, per_label)
     values = flat[k.FORECAST], flat[k.OBSERVATION], first, second, flat[k.WEIGHTS]
     keep, tile = _scratch.keep, _scratch.tile
-    arguments = moments, *values, rows, steps, limits, sign, length, keep
+    direct = bool(not gates or (steps[k.GATE], steps[k.SECOND_GATE]) == (1, 0))
+    arguments = moments, *values, rows, steps, limits, direct, sign, length, keep
     if across:
         k.fold_across(*arguments, tile)
     else:
@@ -60,11 +61,11 @@ _scratch = _Scratch()
 
 def _two_gates(gates: Sequence[Gate]) -> Sequence[Gate]:
     """The kernels test two gates; further ones are folded into the smaller."""
-    gates = sorted(gates, key=lambda gate: gate.values.size)
+    gates = sorted(gates, key=lambda gate: -gate.values.size)
     if len(gates) <= 2:
         return gates
-    merged = functools.reduce(np.logical_and, (gate.passes() for gate in gates[:-1]))
-    return Gate(merged, "merged"), gates[-1]
+    merged = functools.reduce(np.logical_and, (gate.passes() for gate in gates[1:]))
+    return gates[0], Gate(merged, "merged")
 
 
 def _rows_by_group(rows: Array, labels: Array, per_label: int) -> Array:

@@ -14,7 +14,7 @@ from oceanverify.io.grids import open_grids
 from oceanverify.io.options import Options
 from oceanverify.io.paths import Paths, expand, storage_of
 from oceanverify.io.storage.decoding import decode
-from oceanverify.io.storage.netcdf import read_netcdf
+from oceanverify.io.storage.netcdf import load_netcdf, read_netcdf
 from oceanverify.io.storage.source import Source
 from oceanverify.io.storage.zarr_store import read_zarr
 from oceanverify.io.tables.reader import read_table
@@ -88,8 +88,6 @@ def _recognise(path: str) -> tuple[Source, ModuleType | None]:
     if storage == "text":
         source = decode(read_table(path))
         return source, argo if argo.recognises(source) else cf_points
-    read = read_zarr if storage == "zarr" else read_netcdf
-    source = decode(read(path, load=False))
+    source = decode(read_zarr(path) if storage == "zarr" else read_netcdf(path))
     reader = next((known for known in POINT_FORMATS if known.recognises(source)), None)
-    # One more opening for all the variables is quicker than one for each.
-    return (decode(read(path, load=True)), reader) if reader else (source, None)
+    return load_netcdf(source) if reader and storage == "netcdf" else source, reader

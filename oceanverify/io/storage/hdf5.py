@@ -1,9 +1,11 @@
 """Deflated netCDF4 chunks, read without the lock that the HDF5 library needs."""
 
+import os
+from contextlib import closing
 from dataclasses import dataclass
 from itertools import product
 from math import prod
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -55,29 +57,36 @@ class ChunkIndex:
 
 def index_chunks(path: str, name: str, shape: tuple[int, ...]) -> ChunkIndex | None:
     """The index of a variable, or None if it has a layout that only the library can read."""
-    import h5py
+    from h5py import h5d, h5f  # the low-level interface takes half the time
 
-    with h5py.File(path, "r") as file:
+    with closing(h5f.open(os.fsencode(path), h5f.ACC_RDONLY)) as file:
         # netCDF renames a variable that shares its name with a dimension that it does not label.
-        variable = file.get(f"_nc4_non_coord_{name}") or file[name]
-        properties = variable.id.get_create_plist()
-        filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
-        if (
-            filters not in ([DEFLATE], [SHUFFLE, DEFLATE])
-            or variable.shape != shape  # shorter than its unlimited dimension
-            or file.userblock_size
-            or not hasattr(variable.id, "chunk_iter")  # HDF5 before 1.12.3
-        ):
-            return None
-        chunks: list = []
-        variable.id.chunk_iter(chunks.append)
-        if not chunks or any(chunk.filter_mask for chunk in chunks):
-            return None
-        tile = variable.chunks
-        extents = np.zeros((*-(-np.array(shape) // tile), 2), "i8")
-        positions = np.array([chunk.chunk_offset for chunk in chunks]) // tile
-        extents[tuple(positions.T)] = [(chunk.byte_offset, chunk.size) for chunk in chunks]
-        return ChunkIndex(variable.dtype, tile, SHUFFLE in filters, variable.fillvalue, extents)
+        renamed = f"_nc4_non_coord_{name}".encode()
+        with closing(
+            h5d.open(file, renamed if file.links.exists(renamed) else name.encode())
+        ) as variable:
+            return None if file.get_create_plist().get_userblock() else _index(variable, shape)
+
+
+def _index(variable: Any, shape: tuple[int, ...]) -> ChunkIndex | None:
+    properties = variable.get_create_plist()
+    filters = [properties.get_filter(i)[0] for i in range(properties.get_nfilters())]
+    if (
+        filters not in ([DEFLATE], [SHUFFLE, DEFLATE])
+        or variable.shape != shape  # shorter than its unlimited dimension
+        or not hasattr(variable, "chunk_iter")  # HDF5 before 1.12.3
+    ):
+        return None
+    chunks: list = []
+    variable.chunk_iter(chunks.append)
+    if not chunks or any(chunk.filter_mask for chunk in chunks):
+        return None
+    tile, fill = properties.get_chunk(), np.zeros(1, variable.dtype)
+    properties.get_fill_value(fill)
+    extents = np.zeros((*-(-np.array(shape) // tile), 2), "i8")
+    positions = np.array([chunk.chunk_offset for chunk in chunks]) // tile
+    extents[tuple(positions.T)] = [(chunk.byte_offset, chunk.size) for chunk in chunks]
+    return ChunkIndex(fill.dtype, tile, SHUFFLE in filters, fill[0], extents)
 
 
 def _overlaps(part: slice, size: int) -> list[tuple[int, slice, slice]]:

@@ -3,21 +3,21 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from xarray.backends.netCDF4_ import NETCDF4_PYTHON_LOCK as LIBRARY_LOCK
 
-from oceanverify.io.storage.arrays import Box, LazyArray, naming_file
+from oceanverify.io.storage.arrays import Box, Decoded, LazyArray, naming_file
 from oceanverify.io.storage.classic import declared_length
 from oceanverify.io.storage.hdf5 import ChunkIndex, index_chunks
 from oceanverify.io.storage.source import Field, Source, is_small
 
 
-def read_netcdf(path: str, *, load: bool) -> Source:
-    """The variables of a file as they are stored; with `load`, all of them in memory."""
+def read_netcdf(path: str) -> Source:
+    """The variables of a file as they are stored."""
     with naming_file(path):
         version = _version(path)
         _check_length(path)
@@ -27,7 +27,7 @@ def read_netcdf(path: str, *, load: bool) -> Source:
                 dims, shape = variable.dimensions, variable.shape
                 dtype = np.dtype(object if variable.dtype is str else variable.dtype)
                 array: Any
-                if load or is_small(name, dims, shape, dtype):
+                if is_small(name, dims, shape, dtype):
                     array = np.asarray(variable[...])
                 else:
                     chunks = variable.chunking()
@@ -41,6 +41,17 @@ def read_netcdf(path: str, *, load: bool) -> Source:
                     "open one with xarray.open_dataset(path, group=...)"
                 )
             return Source(path, fields, file.__dict__)
+
+
+def load_netcdf(source: Source) -> Source:
+    """A decoded file with every variable in memory. One opening is quicker than one for each."""
+    fields = dict(source.fields)
+    if lazy := {n: f.array for n, f in fields.items() if isinstance(f.array, Decoded)}:
+        with naming_file(source.path), _opened(source.path) as file:
+            stored = {name: np.asarray(file[name][...]) for name in lazy}
+        for name, array in lazy.items():
+            fields[name] = replace(fields[name], array=array.decode(stored.pop(name)))
+    return replace(source, fields=fields)
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from oceanverify.io.storage.arrays import Box, LazyArray, naming_file
 from oceanverify.io.storage.source import Field, Source, is_small
 
 
-def read_zarr(path: str, *, load: bool) -> Source:
-    """The variables of a store as they are stored; with `load`, all of them in memory."""
+def read_zarr(path: str) -> Source:
+    """The variables of a store as they are stored."""
     if find_spec("zarr") is None:
         raise ValueError(f"{path} is a Zarr store. To read it: pip install zarr")
     with naming_file(path):
@@ -23,7 +23,7 @@ def read_zarr(path: str, *, load: bool) -> Source:
         for name, variable in store.variables.items():
             dims = tuple(map(str, variable.dims))
             small = is_small(str(name), dims, variable.shape, variable.dtype)
-            array: Any = variable.values if load or small else StoredArray(path, variable)
+            array: Any = variable.values if small else StoredArray(path, variable)
             fields[str(name)] = Field(dims, array, variable.attrs)
         return Source(path, fields, store.attrs)
 
