@@ -46,3 +46,14 @@ def test_sigma_layers_may_start_at_either_end(step):
         zeta=xr.Variable("node", [1.0]),
     )
     assert_allclose(found, [25, 35, 40][::step])
+
+
+@pytest.mark.parametrize("step", [1, -1])
+@pytest.mark.parametrize("chosen", [slice(3), slice(3, 6), slice(8, None)])
+def test_some_sigma_layers_are_as_thick_as_they_are_among_all(chosen, step):
+    found = thickness(
+        siglay=xr.Variable("siglay", np.linspace(-0.05, -0.95, 10)[chosen][::step]),
+        h=xr.Variable("node", [99.0]),
+        zeta=xr.Variable("node", [1.0]),
+    )
+    assert_allclose(found, 10)

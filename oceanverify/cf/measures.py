@@ -134,7 +134,15 @@ def _terrain_thickness(name: str, coords: Coords) -> xr.Variable:
     dim = next(d for d in coords[name].dims if d not in terms["depth"].dims)
     levels = level_depths(kind, terms).drop_encoding()
     before, after = ((levels + levels.shift({dim: step})) / 2 for step in (1, -1))
-    heights = load_coordinate(terms["sigma" if kind == "sigma" else "s"])
+    heights = load_coordinate(terms["sigma" if kind == "sigma" else "s"]).to_base_variable()
     bed_first = (heights[{dim: 0}] < heights[{dim: -1}]).any()
     deeper, shallower = (before, after) if bed_first else (after, before)
-    return abs(deeper.fillna(terms["depth"] + terms["eta"]) - shallower.fillna(0))
+    # Of a subset of the levels, the end cells reach only as far as they do on their other side.
+    spacing = abs(heights[{dim: slice(1, None)}] - heights[{dim: slice(-1)}])
+    lowest, highest = (0, -1) if bed_first else (-1, 0)
+    bed, surface = terms["depth"] + terms["eta"], xr.Variable((), 0.0)
+    if spacing.size and (1 + heights[{dim: lowest}] > spacing[{dim: lowest}]).any():
+        bed = 2 * levels - shallower
+    if spacing.size and (-heights[{dim: highest}] > spacing[{dim: highest}]).any():
+        surface = 2 * levels - deeper
+    return abs(deeper.fillna(bed) - shallower.fillna(surface))

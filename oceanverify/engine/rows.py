@@ -19,7 +19,7 @@ _IRREGULAR = (1 << 40) + 1  # a step that no other axis continues
 
 
 def in_rows(
-    operands: Sequence[Array | None], shape: tuple[int, ...], kept: tuple[bool, ...]
+    operands: Sequence[Any], shape: tuple[int, ...], kept: tuple[bool, ...]
 ) -> tuple[list[Any], Array, Array, int, bool]:
     """Flat operands, their rows, the steps along a row, its length, and whether it is kept."""
     found = [_memory(array, len(shape)) for array in operands]

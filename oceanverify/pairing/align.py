@@ -1,6 +1,6 @@
 """Weights, masks and labels, aligned like the data."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,24 +46,28 @@ def align_to(
         and sizes.keys().isdisjoint(source.dims_of(*PLACE))
     ):
         return _looked_up(own.variable, source, target, outside)
-    return picked(own.variable, source, target, outside)
+    return picker(source, target)(own.variable, outside)
 
 
-def picked(values: xr.Variable, source: Field, target: Field, outside: Any) -> xr.Variable:
-    """Values on the target's points, which must be among the source's or beyond them."""
+def picker(source: Field, target: Field) -> Callable[[xr.Variable, Any], xr.Variable]:
+    """Takes values to the target's points, which must be among the source's or beyond them."""
     label, sizes = source.label, target.sizes
-    resampling = route(source, target, "linear", None, lambda: xr.Variable((), True))
-    if resampling.pick is None:
+    pick = route(source, target, "linear", None, lambda: xr.Variable((), True)).pick
+    if pick is None:
         raise ValueError(
             f"The {label} is on other points than the pairs. Bring it to their grid first, as with"
             " .interp_like(pairs, method='nearest')."
         )
-    aligned = resampling.pick(values, outside)
-    if strange := [dim for dim in aligned.dims if dim not in sizes]:
-        raise ValueError(
-            f"The {label} lies along {strange}, but the pairs only along {list(sizes)}."
-        )
-    return aligned
+
+    def checked(values: xr.Variable, outside: Any) -> xr.Variable:
+        aligned = pick(values, outside)
+        if strange := [dim for dim in aligned.dims if dim not in sizes]:
+            raise ValueError(
+                f"The {label} lies along {strange}, but the pairs only along {list(sizes)}."
+            )
+        return aligned
+
+    return checked
 
 
 def _same(first: xr.Variable | None, second: xr.Variable | None) -> bool:

@@ -1,7 +1,7 @@
 """From real-time to delayed-mode QC, one change at a time."""
 
 import functools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Unpack
 
 import numpy as np
@@ -16,7 +16,7 @@ from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.passes import require_pairs
 from oceanverify.engine.sample import Sample
-from oceanverify.pairing.align import picked
+from oceanverify.pairing.align import picker
 from oceanverify.pairing.field import FORECAST_ONLY, PLACE, Field
 from oceanverify.pairing.identity import same_points
 from oceanverify.qc import Rule
@@ -59,12 +59,9 @@ class _Vintage:
         forecast = elementwise(kept, original, self.accepted, *conditions, dtype=dtype)
         forecast.attrs = original.attrs
         flags = {*pairs.flags, *self.sample.rules}
-        stage = (
-            pairs.dataset.drop_vars(flags, errors="ignore")
-            .assign({pairs.forecast: forecast})
-            .copy()
-        )
-        stage[pairs.observed].attrs.pop("ancillary_variables", None)
+        stage = pairs.dataset.drop_vars(flags, errors="ignore").assign({pairs.forecast: forecast})
+        stage = stage.copy()
+        stage.variables[pairs.observed].attrs.pop("ancillary_variables", None)
         return stage
 
 
@@ -73,11 +70,13 @@ def _carrier(source: Pairs, target: Pairs) -> Carry:
     dims = [[dim for dim in side.sizes if dim not in FORECAST_ONLY] for side in fields]
     if not all(side.is_points and len(own) == 1 for side, own in zip(fields, dims, strict=True)):
 
-        def by_coordinates(values: xr.Variable, outside: Any) -> xr.Variable:
-            own = {n: v for n, v in source.coords.items() if set(v.dims) <= set(values.dims)}
-            return picked(values, Field(values.sizes, own, label="other set"), fields[1], outside)
+        @functools.cache
+        def along(dims: tuple[Hashable, ...]) -> Carry:
+            own = {n: v for n, v in source.coords.items() if set(v.dims) <= set(dims)}
+            sizes = {dim: source.sizes[dim] for dim in dims}
+            return picker(Field(sizes, own, label="other set"), fields[1])
 
-        return by_coordinates
+        return lambda values, outside: along(values.dims)(values, outside)
     (dim,), (new,) = dims
     if dim != new:
         raise ValueError(f"The two sets lie along {dim!r} and {new!r}; rename one.")

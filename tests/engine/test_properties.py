@@ -90,6 +90,27 @@ def test_each_region_scores_as_its_mask_does(case, count):
         assert (counts.total.sel(region=name) == whole.total - whole.masked).all()
 
 
+LAYOUTS = [
+    np.copy,
+    np.asfortranarray,
+    lambda block: np.flip(np.flip(block).copy()),
+    lambda block: np.repeat(block, 2, axis=-1)[..., ::2],
+    lambda block: np.asfortranarray(block) if block.size % 2 else block.copy(),
+]
+
+
+@settings(max_examples=80)
+@given(cases(lazy=True), st.lists(st.sampled_from(LAYOUTS), min_size=5, max_size=5))
+def test_chunks_may_lie_anywhere_in_memory(case, layouts):
+    dataset = case.dataset.copy()
+    for variable, layout in zip(dataset.data_vars.values(), layouts, strict=True):
+        if variable.chunks:
+            variable.variable.data = variable.data.map_blocks(layout, meta=variable.data._meta)
+    case.check(
+        dataset.verify.summary([*ONE_PASS, "mae:debias"], dim=case.dim, **case.options), core_scores
+    )
+
+
 @pytest.mark.parametrize("dim", ["t", "x"])
 @pytest.mark.parametrize("chunks", [None, 7])
 def test_long_rows_stretches_and_shared_totals(dim, chunks, monkeypatch):

@@ -195,3 +195,10 @@ def test_what_the_parser_types_is_what_the_text_says(tmp_path, monkeypatch):
             assert found == outcome(), path.read_bytes()
         opened += isinstance(found, dict)
     assert 150 < opened < 350
+
+
+@pytest.mark.parametrize("day", ["date\n2024-02-01", "year,month,day\n2024,2,1"])
+def test_a_clock_of_another_name_is_not_taken_for_a_label(table, day):
+    names, values = day.split("\n")
+    with pytest.raises(ValueError, match="'time_local' looks like one"):
+        table(f"{names},time_local,sst\n{values},18:30,13.25\n")

@@ -104,6 +104,8 @@ def _with_one_time(columns: list[Column]) -> list[Column]:
     clocks = [column for column in times if re.fullmatch(CLOCK, column.first)]
     dates = [column for column in times if column not in clocks]
     is_bare = len(dates) == 1 and _is_bare_date(dates[0])
+    if not (clocks or hours) and (is_bare or (not dates and named.keys() >= set(DAY_PARTS))):
+        _refuse_other_clocks(columns)
     if dates and (clocks or (hours and is_bare)):
         parts, day = dates[:1], dates[0].by_row()
     elif not dates and named.keys() >= set(DAY_PARTS):
@@ -122,6 +124,16 @@ def _with_one_time(columns: list[Column]) -> list[Column]:
     zones = [note for note in notes if not note.lower().startswith("hh")]
     joined = Column(parts[0].table, Text.of(text), "time", zones[-1] if zones else "")
     return [joined, *(column for column in columns if column not in parts)]
+
+
+def _refuse_other_clocks(columns: list[Column]) -> None:
+    """Every observation would be put at midnight."""
+    for column in columns:
+        if re.fullmatch(CLOCK, "".join(column.head[:1])):
+            raise ValueError(
+                f"{column.path}: the dates have no time of day, and {column.name!r} looks like one."
+                " If it is, and in UTC, name it 'time'; otherwise give the dates their UTC times."
+            )
 
 
 def _by_plain_name(columns: list[Column]) -> dict[str, Column]:
