@@ -42,8 +42,10 @@ def best_time(call: Callable) -> tuple[float, object]:
             gc.collect()
         start = time.perf_counter()
         result = call()
-        if dask.is_dask_collection(result) or isinstance(result, dict):
+        if isinstance(result, dict):
             (result,) = dask.compute(result)
+        elif dask.is_dask_collection(result):
+            result = result.compute()
         times.append(time.perf_counter() - start)
         if len(times) == 2 and times[1] > BUDGET:
             break

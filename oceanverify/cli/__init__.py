@@ -1,5 +1,7 @@
 """The `oceanverify` command: arguments in, tables out."""
 
+import atexit
+import gc
 import os
 import sys
 from typing import Annotated
@@ -43,6 +45,7 @@ def _options(
 
 def main() -> None:
     """Run the command. A fault in the input is one line; OCEANVERIFY_TRACEBACK=1 shows where."""
+    atexit.register(gc.freeze)  # collecting every module on the way out would take 0.2 s
     try:
         app(prog_name="oceanverify")
     except (ValueError, OSError, ImportError) as error:

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from oceanverify.chunks import in_threads
+from oceanverify.chunks.joined import Joined
 from oceanverify.engine import slabs as cutting
 from oceanverify.engine.blocks import Block, Recipe
 from oceanverify.engine.slabs import Index, Slabs
 
 Array = np.ndarray
 Sources = Mapping[str, Any]
-_EDITED_PAIRS = 1 << 18  # at a time, since an edit's temporaries must stay in cache
 Partial = tuple[Array, Array]  # the groups present, and a state of shape (fields, groups, *kept)
 
 
@@ -80,10 +80,8 @@ class Job:
 
     def results(self, sources: Sources, threads: int = 1) -> list[Array]:
         """The outputs, each of shape (groups, *kept). The state never exists in full."""
-        slabs, outputs = (
-            self._slabs(sources, cutting.kept_cells(self.groups)),
-            self._outputs(self._kept_shape(sources)),
-        )
+        slabs = self._slabs(sources, self._slab_cells(self.groups))
+        outputs = self._outputs(self._kept_shape(sources))
 
         def fold(slab: Index, pieces: Sequence[Index]) -> Array:
             state = self.reducer.empty(self.groups * math.prod(c.stop - c.start for c in slab))
@@ -130,12 +128,8 @@ class Job:
     def finish(self, partials: Sequence[Partial], threads: int = 1) -> list[Array]:
         """The outputs from partial states, merged and finished a slab at a time."""
         kept = partials[0][1].shape[2:]
-        size, every, width = (
-            math.prod(kept),
-            np.arange(self.groups),
-            cutting.kept_cells(self.groups),
-        )
-        outputs = self._outputs([size])
+        size, width = math.prod(kept), self._slab_cells(self.groups)
+        every, outputs = np.arange(self.groups), self._outputs([size])
         flat = [(groups, state.reshape(*state.shape[:2], size)) for groups, state in partials]
 
         def fill(start: int) -> None:
@@ -153,12 +147,10 @@ class Job:
         if not len(present):
             return
         # The total is not in cache anyway, so a slab need only leave other threads some work.
-        size, pairs = (
-            math.prod(total.shape[2:]),
-            math.prod(cutting.shape_of(sources, len(self.kept))),
-        )
-        widest = min(size // 8, size * self._slab_pairs // max(pairs, 1)) // len(present)
-        slabs = self._slabs(sources, max(widest, cutting.kept_cells(len(present))))
+        size = math.prod(total.shape[2:])
+        pairs = math.prod(cutting.shape_of(sources, len(self.kept)))
+        widest = min(size // 8, size * self._slab_pairs(sources) // max(pairs, 1)) // len(present)
+        slabs = self._slabs(sources, max(widest, self._slab_cells(len(present))))
         renumber = None
         if len(present) < self.groups:
             renumber = np.full(self.groups + 1, -1, np.int32)
@@ -179,12 +171,18 @@ class Job:
                     cells[:, own] = state.reshape(chosen.shape)
 
     def _slabs(self, sources: Sources, cells: int) -> Slabs:
-        return Slabs(sources, self.kept, cells, self._slab_pairs, self.whole)
+        return Slabs(sources, self.kept, cells, self._slab_pairs(sources), self.whole)
 
-    @property
-    def _slab_pairs(self) -> int:
-        pairs = self.reducer.slab_pairs
-        return min(pairs, _EDITED_PAIRS) if self.recipe.edits else pairs
+    def _slab_cells(self, groups: int) -> int:
+        return cutting.kept_cells(groups, self.reducer.fields)
+
+    def _slab_pairs(self, sources: Sources) -> int:
+        """Fewer where NumPy makes temporaries on the way to a block."""
+        is_ready = not self.recipe.prepare and all(
+            isinstance(source, np.ndarray | Joined) for source in sources.values()
+        )
+        most = 1 << 18 if self.recipe.edits else 1 << 23 if is_ready else 1 << 21
+        return min(self.reducer.slab_pairs, most)
 
     def _blocks(self, slabs: Slabs, slab: Index, pieces: Sequence[Index]) -> Iterator[Block]:
         in_place = self.recipe.untouched if self.reducer.kernels_only else ()

@@ -40,7 +40,7 @@ class MomentReducer(Reducer):
         # Temporaries must stay in cache: NumPy makes many, a compiled term one, the kernels none.
         functions = [term.compiled for term in layout.terms if term.function]
         self.kernels_only = all(functions) and not layout.counts
-        self.slab_pairs = 1 << (18 if not self.kernels_only else 20 if functions else 22)
+        self.slab_pairs = 1 << (18 if not self.kernels_only else 20 if functions else 23)
 
     def empty(self, cells: int) -> Array:
         state = np.empty((self.fields, cells))

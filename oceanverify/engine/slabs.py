@@ -10,13 +10,14 @@ import numpy as np
 Array = np.ndarray
 Index = tuple[slice, ...]
 
-SLAB_CELLS = 1 << 15
+SLAB_CELLS = 1 << 16
 FEWEST_CELLS = 1 << 11  # kept cells in a slab, however many groups there are
+FEWEST_STEPS = 64  # along the reduced axes in a piece, since each piece updates the whole state
 
 
-def kept_cells(groups: int) -> int:
-    """How many positions along the kept axes a slab may have."""
-    return max(SLAB_CELLS // max(groups, 1), FEWEST_CELLS)
+def kept_cells(groups: int, fields: int) -> int:
+    """How many positions along the kept axes a slab may have, for its state to stay in cache."""
+    return max(SLAB_CELLS // max(groups, 1) // max(fields // 8, 1), FEWEST_CELLS)
 
 
 def shape_of(sources: Mapping[str, Any], ndim: int) -> tuple[int, ...]:
@@ -87,8 +88,11 @@ def _cuts(
     whole: bool,
 ) -> list[list[slice]]:
     """Where to cut each axis: inner axes stay whole for as long as the budgets last."""
+    steps = max(math.prod(n for n, k in zip(shape, kept, strict=True) if not k), 1)
     if whole:
-        pairs //= max(math.prod(n for n, k in zip(shape, kept, strict=True) if not k), 1)
+        pairs //= steps
+    else:
+        cells = min(cells, pairs // min(steps, FEWEST_STEPS))
     cuts: list[list[slice]] = [[] for _ in shape]
     for axis in reversed(order):
         size = most = shape[axis]

@@ -16,7 +16,7 @@ from oceanverify.pairing.horizontal import Factor
 from oceanverify.pairing.vertical import between_levels
 
 Array = np.ndarray
-BATCH = 1 << 13  # points at a time, so that their stencils stay in cache
+BATCH = 1 << 15  # points at a time, so that their stencils stay in cache
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class _Gathering:
             for axis, dim in enumerate(self.sizes)
         }
         points = np.flatnonzero(self.located).astype(np.int32)
-        blocks = np.zeros(len(points), np.int64)
+        blocks = np.zeros(len(points), np.int32)
         for dims, stencil in self.factors:
             if any(len(chunking[dim]) > 1 for dim in dims):
                 along = [*(numbers[dim] for dim in dims), np.zeros(1, np.int64)][:2]

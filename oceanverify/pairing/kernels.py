@@ -98,7 +98,7 @@ def reach(
     number.
     """
     size = points.size * len(index)
-    new_points, new_blocks, count = np.empty(size, np.int32), np.empty(size, np.int64), 0
+    new_points, new_blocks, count = np.empty(size, np.int32), np.empty(size, np.int32), 0
     for i in range(points.size):
         first = count
         for corner in range(len(index)):

@@ -49,7 +49,7 @@ class Times:
             raise ValueError(stale_bounds(name))
         return replace(times, start=start, end=end) if (end > start).any() else times
 
-    def __getitem__(self, index: Array) -> "Times":
+    def __getitem__(self, index: Array | slice) -> "Times":
         start, end = (None if edge is None else edge[index] for edge in (self.start, self.end))
         return Times(self.dates[index], self.seconds[index], start, end, self.is_mean)
 
@@ -81,9 +81,16 @@ class Times:
         return float(np.nanmax(self.end - self.start))
 
     @property
+    def is_even(self) -> bool:
+        return len(self.steps) > 1 and bool(np.ptp(self.steps) < self.slack)
+
+    @property
     def is_by_month(self) -> bool:
         """Whether the times are whole months or years apart, as means over those are."""
-        if not len(self.steps) or self.steps.min() < 28 * DAY:
+        for times in (self[:100], self):  # the first few spare sorting a million points
+            if times.steps.min(initial=np.inf) < 28 * DAY:
+                return False
+        if not len(self.steps):
             return False
         days = months_and_seconds(self.dates[np.isfinite(self.seconds)])[1] / DAY
         return bool(np.ptp(days) <= 3)
@@ -212,8 +219,8 @@ def refuse_long_means(forecast: Times, step: float, observed: Times, method: str
     if length is None:
         if method in ("linear", "nearest") or observed.is_mean is False:
             return
-        is_even = len(observed.steps) > 1 and np.ptp(observed.steps) < observed.slack
-        if not (observed.is_by_month or (observed.is_mean and is_even and method != "day")):
+        are_means = observed.is_mean and method != "day" and observed.is_even
+        if not (are_means or observed.is_by_month):
             return
         length, remedy = observed.steps.min(), " If they are not, pass time='nearest'."
     elif step == np.inf and length > 1.5 * DAY and method is None:

@@ -64,6 +64,18 @@ def count_digits(
 
 
 @kernel
+def count_finite(ranked: Array) -> Array:
+    """For each sorted row, how many values come before its infinities and NaN."""
+    counts = np.zeros(len(ranked), np.intp)
+    for row in range(len(ranked)):
+        count = 0
+        for i in range(ranked.shape[1]):
+            count += ranked[row, i] < np.inf
+        counts[row] = count
+    return counts
+
+
+@kernel
 def share_ranks(values: Array, order: Array, ranks: Array) -> None:
     """Rank each row, given its sorting order. Equal values share their mean rank."""
     for row in range(len(values)):

@@ -53,8 +53,10 @@ def _targets(q: float, total: Array, weighted: bool) -> tuple[Array, Array, Arra
 def _by_sorting(levels: Sequence[float], values: Array, weights: Array | None) -> list[Array]:
     rows = np.arange(len(values))
     if weights is None:
+        from oceanverify.stats.rank_kernels import count_finite  # loads Numba
+
         values = sorted_rows(values)
-        total = _count_finite(values)
+        total = count_finite(values)
     else:
         values, cumulative = sorted_with_weights(values, weights)
         total = cumulative[:, -1]
@@ -68,16 +70,6 @@ def _by_sorting(levels: Sequence[float], values: Array, weights: Array | None) -
         )
         found.append(np.where(total > 0, low + share * (high - low), np.nan))
     return found
-
-
-def _count_finite(ranked: Array) -> Array:
-    """By bisection, since each row is sorted with its infinities last."""
-    rows, last = np.arange(len(ranked)), ranked.shape[1]
-    count = np.zeros(len(ranked), np.intp)
-    for bit in reversed(range(last.bit_length())):
-        trial = np.minimum(count + (1 << bit), last)
-        count = np.where(ranked[rows, trial - 1] < np.inf, trial, count)
-    return count
 
 
 def sorted_rows(values: Array) -> Array:

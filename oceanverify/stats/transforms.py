@@ -79,9 +79,9 @@ def _nearest_turn(f: float, o: float, turn: float) -> float:
     return f - turn * np.floor((f - o) / turn + 0.5)
 
 
-def _box_cox(values: Array, power: Any) -> Array:
+def _box_cox(values: Array, power: Any, out: Array | None = None) -> Array:
     with np.errstate(all="ignore"):
-        logarithm = np.log(values)
+        logarithm = np.log(values, out=out)
         if not np.any(power):
             return logarithm
         powered = np.expm1(power * logarithm) / power
@@ -94,7 +94,8 @@ def _powered(block: Block) -> Block:
     for name, values in (("forecast", block.forecast), ("observation", block.observation)):
         # A fill has a plausible logarithm, and that of NaN is slow.
         gates.append(Gate(is_present(values), f"missing_{name}"))
-        sides[name] = _box_cox(blanked(values, gates[-1].values, 1.0, float), block.extras[POWER])
+        wide = blanked(values, gates[-1].values, 1.0, float)
+        sides[name] = _box_cox(wide, block.extras[POWER], out=wide)
     extras = {**block.extras, UNTRANSFORMED: block.observation}
     return replace(block, **sides, gates=tuple(gates), extras=extras)
 
