@@ -9,7 +9,7 @@ from oceanverify.stats.qc_findings import explain_qc
 from oceanverify.stats.qc_stages import compare_qc
 from oceanverify.stats.saved import merge_moments
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "NoOverlapError",
     "Regions",

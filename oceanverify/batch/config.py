@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -188,14 +189,14 @@ class Mask(Section):
     def spelled_out(cls, short: Any) -> Any:
         return {"variable": short}
 
-    @property
-    def label(self) -> str:
-        """Its name among the pairs' coordinates, so no two masks may share one."""
+    def label(self, among: Iterable["Mask"] = ()) -> str:
+        """Its name in the pairs and in stored moments; longer only to tell it from others."""
         where = f"{self.variable} of {self.file or 'the observations'}"
         if self.equals is None:
             return where
-        short = f"{self.equals:g}"
-        return f"{where} = {short if float(short) == self.equals else self.equals}"
+        short = f"{where} = {self.equals:g}"
+        is_shared = any(other != self and other.label() == short for other in among)
+        return f"{where} = {self.equals}" if is_shared else short
 
 
 class Region(Section):

@@ -131,7 +131,7 @@ def paired(recipe: Recipe, task: Task, *, strictly: bool = False) -> dict[str, x
             except NoOverlapError as error:  # the other vintage may still have some
                 apart = error
                 continue
-        extras = {mask.label: _mask(mask, recipe, observed) for mask in case.masks}
+        extras = {mask.label(case.masks): _mask(mask, recipe, observed) for mask in case.masks}
         if case.weights in observed.data_vars:
             extras[str(case.weights)] = observed[case.weights]
         pairs = pairs.assign_coords({n: _on(pairs, array, n) for n, array in extras.items()})

@@ -38,7 +38,7 @@ def moments_of(recipe: Recipe, pairs: dict[str, xr.Dataset]) -> dict[str, xr.Dat
     """Each set of moments that the case's tables need; lazy if the pairs are."""
     case = recipe.case
     options = case.model_dump(include={"weights", "transform"}) | {"counts": False}
-    options |= {"metrics": stored_metrics(case), "mask": case.mask and case.mask.label}
+    options |= {"metrics": stored_metrics(case), "mask": case.mask and case.mask.label(case.masks)}
     sets = _plain_sets(case, pairs[OBSERVED], options) if OBSERVED in pairs else {}
     return sets | ({"stages": _stages(case, pairs, options)} if case.delayed else {})
 
@@ -52,9 +52,10 @@ def _plain_sets(case: Case, own: xr.Dataset, options: dict[str, Any]) -> dict[st
     time = str(find_axis(own, "time"))
     groups: dict[str, Any] = {}
     if case.regions:
+        masks = {n: own[r.mask.label(case.masks)] for n, r in case.regions.items() if r.mask}
         groups["regions"] = Regions(
             {
-                name: own[region.mask.label] if region.mask else region.box or region.polygon
+                name: masks.get(name, region.box or region.polygon)
                 for name, region in case.regions.items()
             }
         )

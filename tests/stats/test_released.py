@@ -1,0 +1,35 @@
+"""Moments that a release saved still open, and merge with today's."""
+
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from cases import core_scores
+
+import oceanverify as ov
+
+SAVED = Path(__file__).with_name("synthetic_moments_0.1.0.nc")  # of the first ten days
+OPTIONS = {"dim": "time", "weights": "weight"}
+
+
+def synthetic_pairs():
+    day, station = np.ogrid[:20, :3]
+    observed = 10 + np.sin(day + station)
+    sides = {"forecast": observed + np.cos(day * (2 + station)), "observation": observed}
+    return xr.Dataset(
+        {name: (("time", "station"), values, {"units": "m"}) for name, values in sides.items()},
+        {"time": xr.date_range("2024-01-01", periods=20), "weight": ("time", 1.0 + day[:, 0] % 3)},
+    )
+
+
+def test_released_moments_merge_with_new_ones():
+    pairs = synthetic_pairs()
+    later = pairs.isel(time=slice(10, None)).verify.moments(**OPTIONS)
+    merged = ov.merge_moments([xr.load_dataset(SAVED), later])
+    found = merged.verify.summary(
+        ["bias", "mae", "abs_error_std", "tesd_stderr", "max_error"], dim=[]
+    )
+    for station, (f, o) in enumerate(zip(pairs.forecast.T, pairs.observation.T, strict=True)):
+        expected = core_scores(f.values, o.values, pairs.weight.values)
+        for name, values in found.items():
+            np.testing.assert_allclose(values[station], expected[name], rtol=1e-12)
