@@ -27,6 +27,7 @@ GROUP_AXIS = -1
 # A task folds about this much input into one state, when the state is large beside a chunk.
 FOLDED_BYTES = 128e6
 MOST_CHUNKS = 32
+FEW_CELLS = 1024
 LARGE_STATE = 8e6  # bytes
 
 
@@ -85,19 +86,35 @@ def fold_chunks(operands: Mapping[str, Named], job: Reduction) -> list[Any]:
             name=unique_name("verify-merge"),
             meta=np.empty((0,) * len(axes)),
         )
-    return [
-        da.blockwise(
-            partial(_output, position),
+    return _outputs(finished, axes if finished.ndim == len(axes) else kept_axes, kept_axes, job)
+
+
+def _outputs(
+    finished: Any, axes: tuple[int, ...], kept_axes: tuple[int, ...], job: Reduction
+) -> list[Any]:
+    """An array for each output, from blocks that hold them all."""
+
+    def unpacked(task: Any, rows: int, dtype: Any) -> Any:
+        return da.blockwise(
+            task,
             (GROUP_AXIS, *kept_axes),
-            *(finished, axes if finished.ndim == len(axes) else kept_axes),
-            new_axes={GROUP_AXIS: job.result_groups},
+            *(finished, axes),
+            new_axes={GROUP_AXIS: rows},
             name=unique_name("verify-result"),
             meta=np.empty((0,) * (1 + len(kept_axes)), dtype),
             align_arrays=False,
             concatenate=False,
         )
-        for position, dtype in enumerate(job.dtypes)
-    ]
+
+    groups, count = job.result_groups, len(job.dtypes)
+    cells = groups * math.prod(finished.chunksize)
+    if count == 1 or finished.npartitions <= MOST_CHUNKS or not 0 < cells <= FEW_CELLS:
+        return [unpacked(partial(_output, i), groups, t) for i, t in enumerate(job.dtypes)]
+    # A task for each output of each small block would outnumber all the others.
+    stacked = unpacked(_stacked, count * groups, np.float64)
+    axis = int(np.argmax(stacked.numblocks))
+    stacked = stacked.rechunk({axis: MOST_CHUNKS * stacked.chunksize[axis]}, method="tasks")
+    return [stacked[i * groups : (i + 1) * groups].astype(t) for i, t in enumerate(job.dtypes)]
 
 
 def _run_length(steps: Sequence[int], chunk_bytes: int, state_bytes: int, share: float) -> int:
@@ -223,3 +240,7 @@ def _gather(
 
 def _output(position: int, nested: Any) -> Any:
     return _flat(nested)[0][position]
+
+
+def _stacked(nested: Any) -> np.ndarray:
+    return np.concatenate(_flat(nested)[0], dtype=np.float64)

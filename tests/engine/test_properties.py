@@ -90,6 +90,16 @@ def test_each_region_scores_as_its_mask_does(case, count):
         assert (counts.total.sel(region=name) == whole.total - whole.masked).all()
 
 
+def test_many_small_results_are_gathered_before_they_are_split():
+    e = np.random.default_rng(4).normal(size=(100, 3, 8))
+    pairs = xr.Dataset({"error": (("t", "z", "x"), e)}, {"side": ("x", np.arange(8) // 4)})
+    pairs["error"] = pairs.error.variable.chunk({"t": 1, "z": 2, "x": 4})
+    found = pairs.verify.summary(["n", "bias", "mae"], dim="x", by="side")
+    assert found.chunksizes["t"] == (32, 32, 32, 4)
+    assert found.n.dtype == found.n.values.dtype == np.int64
+    np.testing.assert_allclose(found.mae, abs(e).reshape(100, 3, 2, 4).mean(axis=-1))
+
+
 LAYOUTS = [
     np.copy,
     np.asfortranarray,
