@@ -103,7 +103,7 @@ def main():
                     computed, run, busy, report, peak = job.result()
                 print(
                     f"| {label} | {computed} | {run:.2f} | {busy:.2f} |"
-                    f" {report:.1f} | {peak:.0f} | {os.getloadavg()[0]:.1f} |",
+                    f" {report:.2f} | {peak:.0f} | {os.getloadavg()[0]:.1f} |",
                     flush=True,
                 )
 
