@@ -56,6 +56,8 @@ class MomentReducer(Reducer):
             for term in layout.terms
         }
         errors = series.pop(ERROR)
+        watched = [row[:: n.size >> 9 | 1] for row in (n, totals[layout.weighted], errors[0])]
+        before = np.array(watched) if self.is_temperature and watched[0].any() else None
         for block in blocks:
             wide = _widened(block) if any(t.function and not t.compiled for t in series) else block
             counted = {}
@@ -75,6 +77,8 @@ class MomentReducer(Reducer):
                 rows[reason] += _count_in_cells(block, hit, n.size)
         if self.is_temperature:
             refuse_kelvin_offset(errors[0], n)
+        if before is not None:
+            _refuse_kelvin_among_new(before, np.array(watched))
 
     def merge(self, into: Array, other: Array, cells: Array) -> None:
         first_mean, first_peak = len(self.layout.totals), self.fields - self.layout.peak
@@ -119,6 +123,14 @@ class PoolingReducer(MomentReducer):
                 moved = moved + other[first_count : len(totals), hit].sum(axis=0)
                 other[first_count : len(totals), hit] = 0
             other[totals.index(reason), hit] += moved
+
+
+def _refuse_kelvin_among_new(before: Array, after: Array) -> None:
+    """Earlier pairs would dilute the offset. The rows are some cells' count, weight and bias."""
+    count, weight = after[:2] - before[:2]
+    if count.sum() >= 100:
+        totals = [np.nan_to_num(state[1] * state[2]) for state in (before, after)]
+        refuse_kelvin_offset((totals[1] - totals[0]) / np.where(weight > 0, weight, np.nan), count)
 
 
 def _moments(totals: list[Array], series: list[Array], peak: Array) -> tuple[Array, ...]:

@@ -100,6 +100,16 @@ def test_many_small_results_are_gathered_before_they_are_split():
     np.testing.assert_allclose(found.mae, abs(e).reshape(100, 3, 2, 4).mean(axis=-1))
 
 
+def test_kelvin_late_in_a_record_is_not_diluted_by_a_shared_total(monkeypatch):
+    monkeypatch.setattr("oceanverify.chunks.folding.LARGE_STATE", 0)
+    e = np.zeros((128, 50))
+    e[64:] = 273.15
+    for errors in (e, e[::-1]):  # whichever is added first
+        pairs = xr.Dataset({"error": (("t", "x"), errors, {"units": "K"})}).chunk(t=1)
+        with pytest.raises(ValueError, match="kelvin and Celsius"):
+            pairs.verify.bias("t").compute(scheduler="synchronous")
+
+
 LAYOUTS = [
     np.copy,
     np.asfortranarray,
