@@ -32,16 +32,20 @@ def cell_edges(coords: Coords, name: str, kind: str) -> tuple[np.ndarray, np.nda
         if ((centres < low - slack) | (centres > high + slack)).any():
             raise ValueError(stale_bounds(name))
         return low, high
-    if len(centres) == 1:
-        return centres - 0.5, centres + 0.5
-    if kind == "longitude":
+    if kind == "longitude" and len(centres) > 1:
         centres = unwrap_longitudes(centres)
     order = np.argsort(centres)
-    ranked = centres[order]
-    middles = (ranked[1:] + ranked[:-1]) / 2
-    edges = np.concatenate([[2 * ranked[0] - middles[0]], middles, [2 * ranked[-1] - middles[-1]]])
+    edges = edges_between(centres[order])
     back = np.argsort(order)
     return edges[:-1][back], edges[1:][back]
+
+
+def edges_between(centres: np.ndarray) -> np.ndarray:
+    """The edges of cells along a sorted axis."""
+    if len(centres) == 1:
+        return centres + np.array([-0.5, 0.5])
+    middles = (centres[1:] + centres[:-1]) / 2
+    return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
 
 
 def stale_bounds(name: str) -> str:

@@ -27,7 +27,7 @@ GROUP_AXIS = -1
 # A task folds about this much input into one state, when the state is large beside a chunk.
 FOLDED_BYTES = 128e6
 MOST_CHUNKS = 32
-FEW_CELLS = 1024
+FEW_CELLS = 1024  # in a block of results that is worth gathering with its neighbours
 LARGE_STATE = 8e6  # bytes
 
 
@@ -154,8 +154,8 @@ def _in_runs(fold: Any, totals: Any, pieces: Any, axis: int, run: int) -> Any:
     for part, picks in enumerate(filter(None, (runs, rest))):
         members = [pieces.blocks[(*before, pick)] if run > 1 else pieces for pick in picks]
         places = [
-            (da.arange(size, chunks=1), (axis,))
-            for axis, size in enumerate(members[0].numblocks if totals is not None else ())
+            (da.arange(size, chunks=1), (own,))
+            for own, size in enumerate(members[0].numblocks if totals is not None else ())
         ]
         inputs = [(totals, None), *((member, axes) for member in members), *places]
         parts.append(_blockwise(partial(fold, part, len(members)), axes, inputs))

@@ -63,12 +63,12 @@ class Block:
 
     def flat(self, array: Array) -> Array:
         """A value for each pair, as a kernel reads them: on one axis, and read-only."""
-        return _read_only(np.broadcast_to(array, self.shape).ravel())
+        return _flat(array, self.shape)
 
     def flat_weights_and_cells(self) -> list[Array]:
         """As `flat` gives them, but one item where it holds for every pair."""
         arrays = np.ones(1) if self.weights is None else self.weights, self.cells()
-        return [_read_only(a.ravel()) if a.size == 1 else self.flat(a) for a in arrays]
+        return [_flat(a, a.shape if a.size == 1 else self.shape) for a in arrays]
 
     def admitted(self) -> Array:
         """True where the gates, the groups and the weights let a pair in."""
@@ -126,9 +126,7 @@ class Recipe:
         labels = self.labels(arrays)
         ready = {n: self._ready(n, a) for n, a in arrays.items() if not n.startswith("labels ")}
         for name, array in ready.items():
-            if len(array.shape) > len(
-                shape
-            ):  # one value for each group: give each pair its group's
+            if len(array.shape) > len(shape):  # a value for each group: each pair gets its group's
                 ready[name] = array[0] if labels is None else _of_group(array, labels)
         gates = tuple(Gate(ready.pop(name), *how) for name, how in self.gates.items())
         sides = ready.pop("forecast"), ready.pop("observation"), ready.pop("weights", None)
@@ -144,8 +142,7 @@ def blanked(values: Array, keep: Array, other: float, least: Any = np.float32) -
 
     shape = np.broadcast_shapes(values.shape, keep.shape)
     out = np.empty(shape, np.result_type(values.dtype, least))
-    flat = (_read_only(np.broadcast_to(a, shape).ravel()) for a in (as_float(values), keep))
-    select(*flat, other, out.reshape(-1))
+    select(_flat(as_float(values), shape), _flat(keep, shape), other, out.reshape(-1))
     return out
 
 
@@ -155,11 +152,11 @@ def as_float(values: Array) -> Array:
     return values if values.dtype == exact else np.asarray(values, exact)
 
 
-def _read_only(array: Array) -> Array:
-    """Numba compiles anew for a read-only array, so kernels get nothing else."""
-    view = array.view()
-    view.flags.writeable = False
-    return view
+def _flat(array: Array, shape: tuple[int, ...]) -> Array:
+    """Always read-only, whether or not it is a copy, so that one compiled version serves."""
+    flat = np.broadcast_to(array, shape).ravel()
+    flat.flags.writeable = False
+    return flat
 
 
 def _of_group(by_group: Array, labels: Array) -> Array:

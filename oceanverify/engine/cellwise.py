@@ -57,6 +57,9 @@ class _Whole(Reducer):
                 for place, rows in as_rows(block, arrays + weights):
                     state[:, place] = self.statistic(*rows, *([] if weights else [None]))
 
+    def merge(self, into: Array, other: Array, cells: Array) -> None:
+        raise NotImplementedError("whole samples are never split")
+
 
 def pairs_per_cell(sample: Sample) -> int:
     """How many pairs are reduced into each position along the kept dimensions."""

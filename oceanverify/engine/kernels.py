@@ -308,10 +308,8 @@ def fold_across(
     """Fold rows that run along kept dimensions. Rows of the same cells must be adjacent."""
     gates, stride = (gate, second_gate, steps, limits, direct), steps[WEIGHTS]
     tested, passing = (gate if direct else keep), (limits[0] if direct else (1, 1))
-    values, staged = (
-        (forecast, observation, sign, tested, passing[0]),
-        np.zeros((DEPTH, 4), np.int64),
-    )
+    values = forecast, observation, sign, tested, passing[0]
+    staged = np.zeros((DEPTH, 4), np.int64)
     top = 0
     while top < len(rows):
         cells, bottom = rows[top, CELL], top
@@ -336,12 +334,8 @@ def fold_across(
                     count += 1
                 if count == DEPTH or (count and r == bottom - 1):
                     for spare in staged[count:]:  # fill up with the first row, shut out
-                        spare[0], spare[1], spare[2], spare[3] = (
-                            staged[0, 0],
-                            staged[0, 1],
-                            staged[0, 2],
-                            0,
-                        )
+                        copy_into(spare, staged[0], 0, 1)
+                        spare[3] = 0
                     _add_across(tile, size, values, staged.ravel(), weights)
                     count = 0
             _store_tile(tile, size, moments, cell, weights)

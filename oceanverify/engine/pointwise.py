@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from oceanverify.compiled import kernel
+from oceanverify.compiled import flat_memory, kernel
 from oceanverify.engine.blocks import as_float
 from oceanverify.engine.kernels import CELL, FORECAST, OBSERVATION, are_present, copy_into
 from oceanverify.engine.rows import in_rows
@@ -14,8 +14,7 @@ from oceanverify.engine.rows import in_rows
 Array = np.ndarray
 _OTHERS = 4  # the columns that the table of rows has to spare
 _STRETCH = 512
-_UNUSED = np.zeros(1)
-_UNUSED.flags.writeable = False
+_UNUSED = flat_memory(np.zeros(1))[0]
 formula: Any = None  # `kernel` fills in these two
 ARGUMENTS = 0
 

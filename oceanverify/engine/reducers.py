@@ -1,6 +1,7 @@
 """The reducers that make moments: from pairs, and from other moments."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -56,29 +57,16 @@ class MomentReducer(Reducer):
             for term in layout.terms
         }
         errors = series.pop(ERROR)
-        watched = [row[:: n.size >> 9 | 1] for row in (n, totals[layout.weighted], errors[0])]
-        before = np.array(watched) if self.is_temperature and watched[0].any() else None
-        for block in blocks:
-            wide = _widened(block) if any(t.function and not t.compiled for t in series) else block
-            counted = {}
-            for term, own in series.items():
-                copies = [row.copy() for row in totals]  # each term starts from the same totals
-                values = (
-                    _values_of(term, block if term.compiled else wide) if term.function else block
-                )
-                add_block(_moments(copies, own, _UNWANTED), values, term.side)
-                if term.function:
-                    counted[term] = copies[0]
-            add_block(_moments(totals, errors, rows.get(PEAK, _UNWANTED)), block)
-            for term, count in counted.items():  # undefined for one pair is undefined for its cell
-                for row in series[term] if (count != n).any() else ():
-                    row[(count != n)[: row.size]] = np.nan
-            for reason, hit in _left_out(block) if layout.counts else ():
-                rows[reason] += _count_in_cells(block, hit, n.size)
-        if self.is_temperature:
-            refuse_kelvin_offset(errors[0], n)
-        if before is not None:
-            _refuse_kelvin_among_new(before, np.array(watched))
+        own = _moments(totals, errors, rows.get(PEAK, _UNWANTED))
+        watching = _refusing_kelvin(n, totals[layout.weighted], errors[0])
+        with watching if self.is_temperature else nullcontext():
+            for block in blocks:
+                counts = _add_terms(series, totals, block)
+                add_block(own, block)
+                for term, count in counts.items():
+                    _blank_where(count != n, series[term])  # undefined for a pair, so for its cell
+                for reason, hit in _left_out(block) if layout.counts else ():
+                    rows[reason] += _count_in_cells(block, hit, n.size)
 
     def merge(self, into: Array, other: Array, cells: Array) -> None:
         first_mean, first_peak = len(self.layout.totals), self.fields - self.layout.peak
@@ -125,12 +113,44 @@ class PoolingReducer(MomentReducer):
             other[totals.index(reason), hit] += moved
 
 
-def _refuse_kelvin_among_new(before: Array, after: Array) -> None:
-    """Earlier pairs would dilute the offset. The rows are some cells' count, weight and bias."""
-    count, weight = after[:2] - before[:2]
+@contextmanager
+def _refusing_kelvin(n: Array, weight: Array, bias: Array) -> Iterator[None]:
+    """Checks the bias once pairs have been added; and in some cells that of the new pairs alone,
+    which earlier ones would dilute."""
+    watched = [row[:: n.size >> 9 | 1] for row in (n, weight, bias)]
+    before = np.array(watched) if watched[0].any() else None
+    yield
+    refuse_kelvin_offset(bias, n)
+    if before is None:
+        return
+    after = np.array(watched)
+    count, added = after[:2] - before[:2]
     if count.sum() >= 100:
-        totals = [np.nan_to_num(state[1] * state[2]) for state in (before, after)]
-        refuse_kelvin_offset((totals[1] - totals[0]) / np.where(weight > 0, weight, np.nan), count)
+        old, new = (np.nan_to_num(state[1] * state[2]) for state in (before, after))
+        refuse_kelvin_offset((new - old) / np.where(added > 0, added, np.nan), count)
+
+
+def _add_terms(
+    series: Mapping[Term, list[Array]], totals: list[Array], block: Block
+) -> dict[Term, Array]:
+    """Add a block to each term's rows, and leave the totals as they are.
+
+    Returns the counts that each function would have left, which lack its undefined values.
+    """
+    wide = _widened(block) if any(t.function and not t.compiled for t in series) else block
+    counts = {}
+    for term, rows in series.items():
+        copies, values = [row.copy() for row in totals], block
+        if term.function:
+            counts[term], values = copies[0], _values_of(term, block if term.compiled else wide)
+        add_block(_moments(copies, rows, _UNWANTED), values, term.side)
+    return counts
+
+
+def _blank_where(cells: Array, rows: list[Array]) -> None:
+    for row in rows:
+        if row is not _UNWANTED:
+            row[cells] = np.nan
 
 
 def _moments(totals: list[Array], series: list[Array], peak: Array) -> tuple[Array, ...]:
@@ -138,8 +158,7 @@ def _moments(totals: list[Array], series: list[Array], peak: Array) -> tuple[Arr
 
 
 def _widened(block: Block) -> Block:
-    """The block in float64, behind a gate for its gaps. Those hold 1, as NumPy's logarithm of NaN
-    is slow."""
+    """The block in float64, behind a gate for its gaps. Those hold 1: log(NaN) is slow."""
     present = is_present(block.forecast) & is_present(block.observation)
     f, o = (blanked(side, present, 1.0, float) for side in (block.forecast, block.observation))
     return replace(block, forecast=f, observation=o, gates=(*block.gates, Gate(present, "present")))

@@ -298,10 +298,8 @@ def _group_numbers(names: list[str], recipe: Recipe, *arrays: Array) -> Array:
 
 def _refusing_kelvin_offset(block: Block) -> Block:
     sides = np.broadcast_arrays(block.forecast, block.observation, block.admitted())
-    for stride in (
-        sides[0].size >> 9 | 1,
-        1,
-    ):  # a few hundred pairs are enough, if they can be found
+    sparse = sides[0].size >> 9 | 1  # a few hundred pairs are enough, if they can be found
+    for stride in (sparse, 1):
         forecast, observation, admitted = (side.flat[::stride] for side in sides)
         usable = admitted & units.is_present(forecast) & units.is_present(observation)
         if usable.sum() >= 30 or not units.is_present(block.observation).any():

@@ -9,6 +9,7 @@ import xarray as xr
 
 from oceanverify.cf import depth_in_metres
 from oceanverify.cf.axes import axis_kind, find_axes, is_pressure
+from oceanverify.chunks import with_dims
 from oceanverify.io.flags import link_flags
 from oceanverify.io.storage.source import Source
 from oceanverify.qc import is_flag
@@ -41,9 +42,7 @@ def find_point_axes(variables: Variables) -> dict[str, str]:
 
 def aligned(variable: xr.Variable, dims: Collection[Hashable]) -> np.ndarray:
     """The values, laid out to broadcast along `dims`. Quicker than xarray's own broadcasting."""
-    order = [variable.dims.index(dim) for dim in dims if dim in variable.dims]
-    added = [axis for axis, dim in enumerate(dims) if dim not in variable.dims]
-    return np.expand_dims(variable.values.transpose(order), added)
+    return np.asarray(with_dims(variable.values, variable.dims, list(dims)))
 
 
 def real_samples(variables: Sequence[xr.Variable], sizes: Mapping[str, int]) -> np.ndarray:

@@ -80,7 +80,7 @@ def gather(values: Array, offsets: Array, weights: Array, ends: Array, total: Ar
 
 @kernel
 def columns(table: Array, chosen: Array) -> Array:
-    """`table[:, chosen]`, three times as fast."""
+    """`table[:, chosen]`, about twice as fast as `take`."""
     picked = np.empty((len(table), chosen.size), table.dtype)
     for row in range(len(table)):
         for i in range(chosen.size):

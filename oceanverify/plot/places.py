@@ -49,14 +49,6 @@ def western_edge(longitude: Any) -> float:
     return float(first - 360 * (first >= 180) - gaps.max() // 2)
 
 
-def edges_between(centres: Array) -> Array:
-    """The edges of cells along a sorted axis."""
-    if len(centres) == 1:
-        return centres + np.array([-0.5, 0.5])
-    extended = np.pad(centres, 1, mode="reflect", reflect_type="odd")
-    return (extended[:-1] + extended[1:]) / 2
-
-
 def corners_between(longitude: Array, latitude: Array) -> tuple[Array, Array, Array]:
     """The corners of a curvilinear grid's cells, and which cells have a position.
 

@@ -57,7 +57,7 @@ class ChunkIndex:
 
 def index_chunks(path: str, name: str, shape: tuple[int, ...]) -> ChunkIndex | None:
     """The index of a variable, or None if it has a layout that only the library can read."""
-    from h5py import h5d, h5f  # the low-level interface takes half the time
+    from h5py import h5d, h5f  # the low-level interface is quicker
 
     with closing(h5f.open(os.fsencode(path), h5f.ACC_RDONLY)) as file:
         # netCDF renames a variable that shares its name with a dimension that it does not label.

@@ -12,6 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.tri import Triangulation
 
+from oceanverify.cf.measures import edges_between
 from oceanverify.cf.mesh import mesh_of
 from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.plot import labels, places
@@ -126,7 +127,7 @@ def _edges(coordinate: xr.DataArray, west: float | None) -> tuple[Array, Array]:
     centres = coordinate.values.astype(np.float64)
     centres = centres if west is None else wrap_longitude(centres, west)
     centres, order = np.unique(centres, return_index=True)
-    return places.edges_between(centres), order
+    return edges_between(centres), order
 
 
 def _curvilinear(

@@ -1,21 +1,16 @@
 """The normal and Laplace families, whose likelihoods are functions of the RMSE and the MAE."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from oceanverify.engine.moments import Formula, Moments, Term
+from oceanverify.engine.moments import Formula, Moments
 from oceanverify.engine.passes import evaluate_over, require_pairs
 from oceanverify.stats import metrics
 from oceanverify.stats.likelihood.family import MEDIAN, Array, Fit, Fitting
 
-_ABOUT_MEDIAN = Term(
-    "error_about_median",
-    function=lambda f, o, m: f - o - m,
-    extras=(MEDIAN,),
-    compiled=True,
-    needs_sides=False,
-)
+_ABOUT_MEDIAN = replace(metrics.DEBIASED, name="error_about_median", given=(), extras=(MEDIAN,))
 
 
 def normal_log_density(scale: Array) -> Array:
