@@ -7,7 +7,7 @@ would move every corner of every point between tasks.
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, TypeVar
 
@@ -33,6 +33,51 @@ def _array(
 
     graph = HighLevelGraph.from_collections(name, layer, list(inputs))  # type: ignore[arg-type]
     return da.Array(graph, name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))
+
+
+@dataclass(frozen=True)
+class ChunkSummary:
+    """What a reader saw of one chunk of lazy points, which spares pairing a read of its own."""
+
+    first: np.datetime64  # the earliest time and the latest; NaT if there is none
+    last: np.datetime64
+    # False only if none of its points has the time, position and depth of another, in any chunk.
+    may_repeat: bool
+
+
+def with_summaries(time: Lazy, places: Sequence[Lazy], summaries: Sequence[ChunkSummary]) -> Lazy:
+    """The times, with a summary of each chunk. `places` are the latitudes, longitudes and depths.
+
+    The summaries lie in the graph, under the arrays' names. So they go wherever these very arrays
+    go, and are never taken for those of a selection or of changed values.
+    """
+    import dask.array as da
+    from dask.highlevelgraph import HighLevelGraph
+
+    if len(summaries) != time.npartitions:
+        raise ValueError(f"{len(summaries)} summaries were given for {time.npartitions} chunks.")
+    key, held = f"summaries-{time.name}", _Summaries({p.name for p in places}, summaries)
+    layers, dependencies = time.dask.layers, time.dask.dependencies
+    graph = HighLevelGraph({**layers, key: {key: held}}, {**dependencies, key: set()})
+    return da.Array(graph, time.name, time.chunks, meta=np.empty((0,) * time.ndim, time.dtype))
+
+
+@dataclass(frozen=True)
+class _Summaries:
+    place_names: set[str]
+    of_chunks: Sequence[ChunkSummary]
+
+
+def summaries_of(time: object, places: Sequence[object]) -> Sequence[ChunkSummary] | None:
+    """What `with_summaries` was given, if it still holds."""
+    if not is_lazy(time):
+        return None
+    key = f"summaries-{time.name}"
+    if (held := time.dask.layers.get(key, {}).get(key)) is None:
+        return None
+    if held.place_names <= {place.name for place in places if is_lazy(place)}:
+        return held.of_chunks
+    return [replace(summary, may_repeat=True) for summary in held.of_chunks]
 
 
 def as_tasks(objects: Sequence[object], digest: str) -> Lazy:
