@@ -10,6 +10,9 @@ from typing import ParamSpec, TypeVar, cast
 import llvmlite.binding
 import numba
 import numpy as np
+from numba.core.caching import FunctionCache
+from numba.core.cpu import CPUContext
+from numba.core.runtime import rtsys
 from numpy.lib.stride_tricks import as_strided
 
 Arguments = ParamSpec("Arguments")
@@ -95,10 +98,25 @@ def _compile(
     copy = types.FunctionType(function.__code__, names)
     copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
     try:
-        compiled = _njit(signature, cache=True, no_cfunc_wrapper=True)(copy)
+        compiled = _njit(copy, no_cfunc_wrapper=True)
+        compiled._cache = _QuickCache(copy)
+        compiled.compile(signature)
+        compiled.disable_compile()
     except (RuntimeError, OSError):  # nowhere to write, or no space
         compiled = _njit(signature, no_cfunc_wrapper=True)(copy)
     return cast(Callable[..., Result], compiled)
+
+
+class _QuickCache(FunctionCache):
+    """Numba's cache, less its first step, which imports the whole compiler and SciPy.
+
+    That step costs each process a quarter of a second. Code that is compiled already needs only
+    Numba's memory manager, and the compiler still sets itself up if the cache has no such code.
+    """
+
+    def load_overload(self, sig: object, target_context: CPUContext) -> object:
+        context = target_context.subtarget(refresh=lambda: rtsys.initialize(target_context))
+        return super().load_overload(sig, context)
 
 
 def flat_memory(array: np.ndarray) -> tuple[np.ndarray, int, tuple[int, ...]]:

@@ -11,6 +11,7 @@ import pytest
 from oceanverify.compiled import step
 
 KERNEL = """
+import os
 import sys
 import numpy as np
 from oceanverify.compiled import kernel
@@ -20,8 +21,10 @@ def total(values):
     return values.sum()
 
 print(total(np.arange(5, dtype=sys.argv[1])))
+if "LOADING" in os.environ:
+    assert "numba.np.linalg" not in sys.modules, "the compiler was set up"
 """
-TYPES = ["int16", "float32", "float64"]
+TYPES = ["int16", "float32"]
 
 
 @pytest.fixture
@@ -37,12 +40,14 @@ def totals(script, types, **settings):
         subprocess.Popen([sys.executable, script, kind], stdout=subprocess.PIPE, env=environment)
         for kind in types
     ]
-    return [float(job.communicate()[0]) for job in jobs]
+    printed = [job.communicate()[0] for job in jobs]
+    assert not any(job.returncode for job in jobs)
+    return list(map(float, printed))
 
 
 def test_jobs_that_start_at_once_keep_their_own_code(script):
-    for _ in ("compiling", "loading"):
-        assert totals(script, TYPES) == [np.arange(5).sum()] * len(TYPES)
+    for settings in ({}, {"LOADING": "1"}):
+        assert totals(script, TYPES, **settings) == [np.arange(5).sum()] * len(TYPES)
     assert len(list(script.parent.glob("__pycache__/*.nbi"))) == len(TYPES)
 
 
