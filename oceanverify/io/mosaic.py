@@ -6,7 +6,7 @@ from itertools import groupby
 import numpy as np
 
 from oceanverify.chunks import in_threads
-from oceanverify.io.storage.remote import CONCURRENT_REQUESTS
+from oceanverify.io.storage.remote import threads_for
 from oceanverify.io.storage.source import (
     Array,
     Box,
@@ -58,7 +58,7 @@ class Mosaic(LazyArray):
         blocks = in_threads(
             lambda run: self._read_steps(owners[run[0]], positions[run[0]], len(run), rest),
             [list(run) for _, run in following],
-            CONCURRENT_REQUESTS if self.is_remote else 1,
+            threads_for(self.is_remote),
         )
         values = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
         return values.astype(self.dtype, copy=False).reshape(box_shape(box))
@@ -92,8 +92,7 @@ class Mosaic(LazyArray):
             else:
                 values[which] = part[own]
 
-        threads = CONCURRENT_REQUESTS if self.is_remote else 1
-        in_threads(pick_from, groups_of(self.owners[steps]), threads)
+        in_threads(pick_from, groups_of(self.owners[steps]), threads_for(self.is_remote))
         return values
 
     def file_lengths(self) -> list[int]:

@@ -27,7 +27,7 @@ MEMBER_ATTRS = ("variant_label", "realization", "realization_index", "ensemble_m
 
 
 @dataclass
-class _Part:
+class _VariablePart:
     """One variable in one file."""
 
     source: Source
@@ -120,7 +120,7 @@ def _join_on_one_timeline(sources: list[Source]) -> dict[str, Field]:
         replaced = _replaced_by_timeline(steps, timeline) if steps else set()
         for name, field in source.fields.items():
             if name not in replaced:
-                parts[name].append(_Part(source, field, steps, own, member))
+                parts[name].append(_VariablePart(source, field, steps, own, member))
 
     _check_sizes(parts)
     members = sorted({member for member, _ in labelled if member is not None}, key=_member_order)
@@ -172,7 +172,7 @@ def _member_order(label: Member) -> tuple[float, str]:
 
 
 def _join_members(
-    name: str, parts: list[_Part], timeline: Timeline, members: list[Member]
+    name: str, parts: list[_VariablePart], timeline: Timeline, members: list[Member]
 ) -> Field:
     first = parts[0]
     is_of_steps = name in first.source.bounds or first.source.kinds.get(name) in (
@@ -209,7 +209,7 @@ def _replaced_by_timeline(steps: Steps, timeline: Timeline) -> set[str | None]:
     return names
 
 
-def _check_sizes(parts: dict[str, list[_Part]]) -> None:
+def _check_sizes(parts: dict[str, list[_VariablePart]]) -> None:
     seen: dict[str, tuple[int, str]] = {}
     for name, held in parts.items():
         first = held[0]
@@ -225,7 +225,7 @@ def _check_sizes(parts: dict[str, list[_Part]]) -> None:
                     )
 
 
-def _join_parts(name: str, parts: list[_Part], timeline: Timeline) -> Field:
+def _join_parts(name: str, parts: list[_VariablePart], timeline: Timeline) -> Field:
     check_units(name, {part.source.path: part.field.attrs for part in parts})
     first = parts[0]
     timed = [part for part in parts if part.steps]
@@ -241,7 +241,7 @@ def _join_parts(name: str, parts: list[_Part], timeline: Timeline) -> Field:
     return _stack(name, parts, timeline)
 
 
-def _defines_grid(name: str, part: _Part) -> bool:
+def _defines_grid(name: str, part: _VariablePart) -> bool:
     return (
         part.field.dims == (name,)
         or part.source.is_position(name)
@@ -250,7 +250,7 @@ def _defines_grid(name: str, part: _Part) -> bool:
     )
 
 
-def _is_data_of_one_step(name: str, part: _Part) -> bool:
+def _is_data_of_one_step(name: str, part: _VariablePart) -> bool:
     """Where no field has the time dimension, all but the geometry belong to the file's time."""
     source, steps, field = part.source, part.steps, part.field
     if steps is None or steps.times.size != 1:
@@ -276,7 +276,7 @@ def _is_sea_level(name: Hashable, source: Source) -> bool:
     return quantity is not None and quantity.family == "sea_level"
 
 
-def _first_that_differs(name: str, parts: list[_Part]) -> _Part | None:
+def _first_that_differs(name: str, parts: list[_VariablePart]) -> _VariablePart | None:
     if len(parts) == 1:
         return None
     first = parts[0]
@@ -290,7 +290,7 @@ def _first_that_differs(name: str, parts: list[_Part]) -> _Part | None:
     return next((part for part in others if not same_values(values, sample(part.field))), None)
 
 
-def _stack(name: str, parts: list[_Part], timeline: Timeline) -> Field:
+def _stack(name: str, parts: list[_VariablePart], timeline: Timeline) -> Field:
     owners = np.full(timeline.shape, -1, "i4")
     positions = np.arange(owners.size, dtype="i4").reshape(timeline.shape)
     in_memory = all(isinstance(part.field.array, np.ndarray) for part in parts)
@@ -311,10 +311,10 @@ def _stack(name: str, parts: list[_Part], timeline: Timeline) -> Field:
     )
 
 
-def _is_shared_label(part: _Part, other: _Part, slot: int) -> bool:
+def _is_shared_label(part: _VariablePart, other: _VariablePart, slot: int) -> bool:
     """Files of different variables each repeat the bounds and counters of their steps."""
 
-    def at_slot(held: _Part) -> np.ndarray:
+    def at_slot(held: _VariablePart) -> np.ndarray:
         values = held.field.values
         if held.step_axis is None:
             return values

@@ -87,9 +87,12 @@ class StridedVariable(LazyArray):
         return self.offset + start, self.span(box_shape(part))
 
 
-def read_short(variables: Mapping[str, StridedVariable]) -> dict[str, np.ndarray]:
-    """Short variables of one file, whole. Opening it once is quicker than once for each."""
-    file = next(iter(variables.values())).file
+def read_short(arrays: Mapping[str, LazyArray]) -> dict[str, np.ndarray]:
+    """The values of those that are short variables of one classic file, for one opening of it."""
+    variables = {n: a for n, a in arrays.items() if isinstance(a, StridedVariable) and a.is_short}
+    if len(files := {variable.file for variable in variables.values()}) != 1:
+        return {}
+    (file,) = files
     ranges = [(v.offset, v.dtype.itemsize * prod(v.shape)) for v in variables.values()]
     with naming_file(file.path):
         return {
@@ -128,7 +131,7 @@ def _padded(size: int) -> int:
     return size + -size % 4
 
 
-class _Entry(NamedTuple):
+class Declaration(NamedTuple):
     """What the header says about one variable. The length of the records' dimension is 0."""
 
     name: str
@@ -139,12 +142,12 @@ class _Entry(NamedTuple):
     offset: int
 
 
-def _read_header(stream: BinaryIO) -> tuple[int | None, Attrs, list[_Entry]]:
+def _read_header(stream: BinaryIO) -> tuple[int | None, Attrs, list[Declaration]]:
     """The number of records, if it was written; the global attributes; and the variables."""
     data = stream.read(USUAL_HEADER)
     while True:
         try:
-            header = _Header(data, version=data[3], place=4)
+            header = Header(data, version=data[3], place=4)
             records = header.count()
             dimensions = [(header.name(), header.count()) for _ in header.entries()]
             attrs = header.attributes()
@@ -156,7 +159,7 @@ def _read_header(stream: BinaryIO) -> tuple[int | None, Attrs, list[_Entry]]:
             data += more
 
 
-class _Header:
+class Header:
     """Reads the items of a header, in the order in which they are stored."""
 
     def __init__(self, data: bytes, version: int, place: int) -> None:
@@ -211,7 +214,7 @@ class _Header:
             place += tagged_size + (ITEM_SIZES[code] * length + 3 & -4)
         return place
 
-    def variable(self, dimensions: list[tuple[str, int]]) -> _Entry:
+    def variable(self, dimensions: list[tuple[str, int]]) -> Declaration:
         """Files of one kind repeat their variables' descriptions, so each is parsed only once."""
         data, start, size = self.data, self.place, self.count_form.size
         place = start + size + (self.count_form.unpack_from(data, start)[0] + 3 & -4)
@@ -222,11 +225,11 @@ class _Header:
         name, numbers, attrs = _parse_description(data[start:end], self.version)
         self.place = end + self.storage_form.size
         dims, shape = zip(*[dimensions[n] for n in numbers], strict=True) if numbers else ((), ())
-        return _Entry(name, dims, shape, attrs.copy(), DTYPES[code], offset)
+        return Declaration(name, dims, shape, attrs.copy(), DTYPES[code], offset)
 
 
 @lru_cache(maxsize=1024)
 def _parse_description(data: bytes, version: int) -> tuple[str, list[int], Attrs]:
     """A variable's name, the numbers of its dimensions, and its attributes."""
-    header = _Header(data, version, place=0)
+    header = Header(data, version, place=0)
     return header.name(), [header.count() for _ in range(header.count())], header.attributes()

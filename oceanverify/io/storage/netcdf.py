@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
+from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,6 +18,9 @@ from oceanverify.io.storage.source import Attrs, Box, Field, LazyArray, Position
 if TYPE_CHECKING:
     import netCDF4
 
+SHORT = 2**16
+"""Values. Longer variables are worth locating, so that threads can read them without a lock."""
+
 
 @dataclass(frozen=True)
 class NetcdfVariable(LazyArray):
@@ -28,6 +32,9 @@ class NetcdfVariable(LazyArray):
     dtype: np.dtype
     chunk_shape: tuple[int, ...]
     is_remote: bool
+
+    def __dask_tokenize__(self) -> str:
+        return repr(self)  # many times quicker than Dask's walk through the fields
 
     def read(self, box: Box) -> np.ndarray:
         if (values := self._from_bytes(lambda located: located.read(box))) is not None:
@@ -73,9 +80,16 @@ def read_netcdf4(file: File) -> Source:
     return source
 
 
-def read_together(variables: Mapping[str, NetcdfVariable]) -> dict[str, np.ndarray]:
-    """Variables of one file, whole. Opening it once is quicker than once for each."""
-    file = next(iter(variables.values())).file
+def read_together(arrays: Mapping[str, LazyArray]) -> dict[str, np.ndarray]:
+    """The values of those that are short variables of one netCDF-4 file, for one opening of it."""
+    variables = {
+        name: array
+        for name, array in arrays.items()
+        if isinstance(array, NetcdfVariable) and not array.is_remote and prod(array.shape) <= SHORT
+    }
+    if len(files := {variable.file for variable in variables.values()}) != 1:
+        return {}
+    (file,) = files
     with naming_file(file.path), _opened(file) as root:
         return {name: variable.read_from(root) for name, variable in variables.items()}
 

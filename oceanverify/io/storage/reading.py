@@ -10,7 +10,7 @@ from importlib.util import find_spec
 import xarray as xr
 
 from oceanverify.chunks import in_threads
-from oceanverify.io.storage.classic import StridedVariable, read_classic, read_short
+from oceanverify.io.storage.classic import read_classic, read_short
 from oceanverify.io.storage.datasets import read_dataset, read_grib
 from oceanverify.io.storage.files import (
     File,
@@ -20,13 +20,13 @@ from oceanverify.io.storage.files import (
     naming_file,
 )
 from oceanverify.io.storage.limits import IN_MEMORY, LAZY, check_chunk_sizes, check_size
-from oceanverify.io.storage.netcdf import NetcdfVariable, read_netcdf4, read_together
+from oceanverify.io.storage.netcdf import read_netcdf4, read_together
 from oceanverify.io.storage.remote import (
-    CONCURRENT_REQUESTS,
     Address,
     NotFoundError,
     RemoteFile,
     is_url,
+    threads_for,
     without_credentials,
 )
 from oceanverify.io.storage.source import (
@@ -117,17 +117,13 @@ def load(source: Source, names: Collection[str] | None = None) -> Source:
         return source
     check_size(source, lazy, IN_MEMORY)
     stored = {n: array.stored if isinstance(array, Decoded) else array for n, array in lazy.items()}
-    short = {n: a for n, a in stored.items() if isinstance(a, StridedVariable) and a.is_short}
-    local = {n: a for n, a in stored.items() if isinstance(a, NetcdfVariable) and not a.is_remote}
-    if len(short) == len(lazy) or (names is None and len(local) == len(lazy)):
-        values = read_short(short) if short else read_together(local)
-        for name, array in lazy.items():
-            if isinstance(array, Decoded):
-                values[name] = array.decode(values[name])
-    else:
-        threads = CONCURRENT_REQUESTS if any(array.is_remote for array in lazy.values()) else 1
-        read = in_threads(lambda array: array[...], list(lazy.values()), threads)
-        values = dict(zip(lazy, read, strict=True))
+    values = read_short(stored) | read_together(stored)
+    for name, array in lazy.items():
+        if name in values and isinstance(array, Decoded):
+            values[name] = array.decode(values[name])
+    others = [name for name in lazy if name not in values]
+    threads = threads_for(any(array.is_remote for array in lazy.values()))
+    values |= zip(others, in_threads(lambda name: lazy[name][...], others, threads), strict=True)
     loaded = {n: Field(source.fields[n].dims, a, source.fields[n].attrs) for n, a in values.items()}
     return replace(source, fields=source.fields | loaded)
 

@@ -37,6 +37,11 @@ def is_url(path: str) -> bool:
     return "://" in path
 
 
+def threads_for(is_remote: bool) -> int:
+    """How many reads to start at once. Those from a disk gain nothing by it."""
+    return CONCURRENT_REQUESTS if is_remote else 1
+
+
 def without_credentials(url: str) -> str:
     """The URL less its user, password and query."""
     return re.sub(r"(?<=://)[^/]*@", "", url.partition("?")[0])
@@ -47,8 +52,8 @@ class Address:
     """A URL, with the options that its file system needs."""
 
     shown: str
-    url: str = field(repr=False)
-    options: Mapping[str, object] = field(repr=False, hash=False)
+    url: str
+    options: Mapping[str, object] = field(hash=False)
 
     @classmethod
     def of(cls, url: str, options: Mapping[str, object]) -> "Address":
@@ -61,9 +66,12 @@ class Address:
             raise UnreadableError(f"Cannot read {shown}: {error}.") from None
         return cls(shown, url, options)
 
-    def __dask_tokenize__(self) -> tuple[str, str]:
+    def __repr__(self) -> str:
         """A query may select the data, so it counts, but only as a digest."""
-        return self.shown, hashlib.sha256(self.url.partition("?")[2].encode()).hexdigest()
+        digest = hashlib.sha256(self.url.partition("?")[2].encode()).hexdigest()
+        return f"Address({self.shown!r}, {digest})"
+
+    __dask_tokenize__ = __repr__
 
     def connect(self) -> tuple["AbstractFileSystem", str]:
         """The file system, which fsspec shares within a process, and the path in it."""

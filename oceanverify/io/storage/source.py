@@ -14,6 +14,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import xarray as xr
 
+from oceanverify.chunks import token
 from oceanverify.description import axis_kind, find_axes
 
 Attrs: TypeAlias = dict[Any, Any]  # as loosely as xarray types its attributes
@@ -107,11 +108,15 @@ class Decoded(LazyArray):
 
     stored: LazyArray
     decode: Callable[[np.ndarray], np.ndarray]
+    """A frozen dataclass, so that its repr says all that it does."""
     dtype: np.dtype
 
     def __post_init__(self) -> None:
         self.shape, self.chunk_shape = self.stored.shape, self.stored.chunk_shape
         self.is_remote = self.stored.is_remote
+
+    def __dask_tokenize__(self) -> object:
+        return token(self.stored), repr(self.decode)
 
     def read(self, box: Box) -> np.ndarray:
         return self.decode(self.stored.read(box))

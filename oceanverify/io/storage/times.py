@@ -33,6 +33,7 @@ EPOCH = re.compile(
 )
 JULIAN_DAYS = re.compile(r"\s*days\s+since\s+-471[23]-0?1-0?1(?!\d)", re.IGNORECASE)
 JULIAN_DAY_OF_1970 = 2440588
+NO_COUNT = np.float64(2**63)  # xarray writes a missing date as the lowest int64
 UNKNOWN_ZONE = re.compile(r"[1-9]|\b(?!GMT)[A-Z]{2,4}T\b|(?i:local)")
 
 
@@ -66,7 +67,10 @@ class Durations:
 
 @dataclass(frozen=True)
 class Dates:
-    """Decodes a variable that counts from a date, to datetime64 if its calendar allows."""
+    """Decodes a variable that counts from a date, to datetime64 if its calendar allows.
+
+    Fractions of a day miss whole seconds by microseconds, so floats are rounded to milliseconds.
+    """
 
     packing: Packing
     units: str
@@ -78,16 +82,17 @@ class Dates:
         return np.dtype("M8[ns]" if is_real else object)
 
     def __call__(self, stored: np.ndarray) -> np.ndarray:
-        counts = self.packing(stored).astype("f8").ravel()
-        known = np.abs(counts) < 2.0**63  # xarray writes NaT as the lowest int64
-        # Nanoseconds since 1970 are too long for a float.
+        counts = self.packing(stored).ravel()
+        # Nanoseconds since 1970 are too long for a float, so whole counts stay integers.
         is_packed = (self.packing.scale, self.packing.offset) != (1, 0)
-        exact = self.packing.stored.kind == "i" and stored.dtype.kind == "i" and not is_packed
-        counts = (stored.astype("i8").ravel() if exact else counts)[known]
-        decoded = self._decode(counts) if counts.size else np.empty(0, self.dtype)
-        if decoded.dtype.kind == "M" and not exact:
-            # Fractions of a day miss whole seconds by microseconds.
-            decoded = (decoded + np.timedelta64(500, "us")).astype("M8[ms]").astype("M8[ns]")
+        is_whole = self.packing.stored.kind == "i" and stored.dtype.kind == "i" and not is_packed
+        exact = (stored.ravel() if is_whole else counts).astype(
+            "i8" if is_whole else "f8", copy=False
+        )
+        if counts.size and counts.min() > -NO_COUNT and counts.max() < NO_COUNT:
+            return self._decode(exact).reshape(stored.shape)
+        known = (counts > -NO_COUNT) & (counts < NO_COUNT)
+        decoded = self._decode(exact[known]) if known.any() else np.empty(0, self.dtype)
         dates = np.full(stored.size, None, decoded.dtype)
         dates[known] = decoded
         return dates.reshape(stored.shape)
@@ -106,27 +111,40 @@ class Dates:
         elif seconds := seconds_in(unit):
             names = {86400: "days", 3600: "hours", 60: "minutes", 1: "seconds"}
             unit = names.get(int(seconds), unit)
-        if calendar in REAL_CALENDARS and (dates := _modern_dates(counts, unit, epoch)) is not None:
-            return dates - np.timedelta64(zone)
+        if calendar in REAL_CALENDARS:
+            dates = _modern_dates(counts, unit, epoch, zone)
+            if dates is not None:
+                return dates
         attrs = {"units": f"{unit} since {epoch}", "calendar": calendar}
         with warnings.catch_warnings():
             # Dates that datetime64 cannot hold become cftime objects, which pair just as well.
             warnings.simplefilter("ignore", xr.SerializationWarning)
             dates = xr.coders.CFDatetimeCoder().decode(xr.Variable("time", counts, attrs)).values
-        return dates - (np.timedelta64(zone) if dates.dtype.kind == "M" else zone)
+        if dates.dtype.kind != "M":
+            return dates - zone
+        if counts.dtype.kind == "f":
+            dates = (dates + np.timedelta64(500, "us")).astype("M8[ms]").astype("M8[ns]")
+        return dates - np.timedelta64(zone)
 
 
-def _modern_dates(counts: np.ndarray, unit: str, epoch: str) -> np.ndarray | None:
+def _modern_dates(counts: np.ndarray, unit: str, epoch: str, zone: timedelta) -> np.ndarray | None:
     """Dates by plain arithmetic, or None for a distant one. xarray is many times slower."""
     seconds = seconds_in(unit)
     if seconds is None or not re.fullmatch(r"(1[7-9]|2[01])\d\d-\d\d-\d\d [\d:.]+", epoch):
         return None
-    start, step = np.datetime64(epoch, "ns"), round(seconds * 1e9)
-    offsets = np.array([counts.min(), counts.max()], float) * step
-    if np.abs([*offsets, *(offsets + start.astype(float))]).max() > 7e18:  # 220 years from 1970
+    start, step = (np.datetime64(epoch, "ns") - np.timedelta64(zone)).item(), round(seconds * 1e9)
+    offsets = [float(counts.min()) * step, float(counts.max()) * step]
+    if max(abs(offset + shift) for offset in offsets for shift in (0, start)) > 7e18:  # 220 years
         return None
-    whole = counts.astype("i8")
-    return start + (whole * step + np.rint((counts - whole) * step).astype("i8")).astype("m8[ns]")
+    if counts.dtype.kind == "f":
+        milliseconds = counts * (step / 1e6)
+        milliseconds += start / 1e6
+        nanoseconds = np.rint(milliseconds, out=milliseconds).astype("i8")
+        nanoseconds *= 10**6
+    else:
+        nanoseconds = counts * step
+        nanoseconds += start
+    return nanoseconds.view("M8[ns]")
 
 
 def _split_zone(epoch: str) -> tuple[str, timedelta]:
