@@ -18,7 +18,7 @@ from oceanverify.compiled import kernel
 
 @kernel
 def total(values):
-    return values.sum()
+    return values[3] + values[4]
 
 print(total(np.arange(5, dtype=sys.argv[1])))
 if "LOADING" in os.environ:
@@ -47,7 +47,7 @@ def totals(script, types, **settings):
 
 def test_jobs_that_start_at_once_keep_their_own_code(script):
     for settings in ({}, {"LOADING": "1"}):
-        assert totals(script, TYPES, **settings) == [np.arange(5).sum()] * len(TYPES)
+        assert totals(script, TYPES, **settings) == [7] * len(TYPES)
     assert len(list(script.parent.glob("__pycache__/*.nbi"))) == len(TYPES)
 
 
@@ -56,7 +56,7 @@ def test_a_kernel_runs_with_nowhere_to_write(script):
     for folder in ("__pycache__", "home"):
         (script.parent / folder).touch()
     home = str(script.parent / "home")
-    assert totals(script, ["float32"], HOME=home, XDG_CACHE_HOME=home) == [np.arange(5).sum()]
+    assert totals(script, ["float32"], HOME=home, XDG_CACHE_HOME=home) == [7]
     assert not list(script.parent.rglob("*.nbi"))
 
 
