@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 
 EARTH_RADIUS = 6_371_000.0
+_WIDEST_HALO = 8  # columns
+_WIDEST_SEAM = 1.5  # times the spacing beside it
 
 
 def unit_vectors(longitude: Any, latitude: Any) -> Any:
@@ -12,6 +14,46 @@ def unit_vectors(longitude: Any, latitude: Any) -> Any:
     east, north = (np.deg2rad(angle.astype(np.float64)) for angle in (longitude, latitude))
     radius = np.cos(north)
     return np.stack([radius * np.cos(east), radius * np.sin(east), np.sin(north)], axis=-1)
+
+
+def distance_between(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Metres along the sphere between unit vectors."""
+    chord = np.linalg.norm(first - second, axis=-1)
+    return np.asarray(2 * EARTH_RADIUS * np.arcsin(np.minimum(chord / 2, 1)))
+
+
+def position_of(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The longitude and latitude that vectors of any length point to."""
+    x, y, z = np.moveaxis(vectors, -1, 0)
+    return np.rad2deg(np.arctan2(y, x)), np.rad2deg(np.arctan2(z, np.hypot(x, y)))
+
+
+def east_and_north(longitude: np.ndarray, latitude: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Unit vectors along the ground, on a new last axis."""
+    east = unit_vectors(longitude + 90, np.zeros_like(latitude))
+    return east, unit_vectors(longitude, latitude + 90)
+
+
+def seam_overlap(longitude: np.ndarray, latitude: np.ndarray) -> int | None:
+    """How many of its last columns repeat its first, in a (y, x) grid that goes round the Earth.
+
+    0 if the last column lies next to the first, and None if the grid does not close.
+    """
+    rows, columns = longitude.shape
+    if columns < 3:
+        return None
+    from_the_end = range(1, min(_WIDEST_HALO, max(columns // 2, 2)) + 1)
+    sample = np.s_[:: rows // 64 + 1, [0, 1, *(-k for k in from_the_end)]]
+    points = unit_vectors(longitude[sample], latitude[sample])
+    steps = distance_between(points[:, [0, 2]], points[:, [1, 3]])  # at each end of a row
+    known = steps.min(axis=1) > 1e-3  # not a pole, nor land whose positions were left blank
+    if not known.any():
+        return None
+    gaps = distance_between(points[known, :1], points[known, 2:]) / steps[known].max(1)[:, None]
+    is_copy = (gaps < 0.01).mean(axis=0) > 0.5
+    if is_copy.any():
+        return int(is_copy.argmax()) + 1
+    return 0 if (gaps[:, 0] <= _WIDEST_SEAM).mean() > 0.5 else None
 
 
 def polygon_area(longitude: Any, latitude: Any) -> Any:

@@ -1,8 +1,8 @@
 """Quantities of a whole column of water, from a model's levels, from profiles, or from pairs."""
 
 import math
-from collections.abc import Callable, Collection, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -19,7 +19,6 @@ from oceanverify.derivation.inputs import (
     Ingredient,
     Ingredients,
     MissingInputError,
-    RangeCheck,
     labelled,
 )
 from oceanverify.derivation.layers import Columns
@@ -176,7 +175,7 @@ class Water:
         operands = [values[0], values[-1], self.depths, *place, reaches_bed]
         is_lazy = any(operand.chunks is not None for operand in operands)
         checks = [
-            replace(each.range_check(unit), is_strict=is_model)
+            partial(each.possible(unit).blank, is_model=is_model)
             for each, unit in zip(self.inputs, _UNITS, strict=False)
         ]
         job = _ColumnTask(
@@ -190,7 +189,7 @@ class Water:
             ),
             checks,
             self.inputs[-1].conversion(_UNITS[1])[0] if len(self.inputs) > 1 else 1,
-            self.inputs[-1].may_hide_land,
+            self.inputs[-1].name if self.inputs[-1].may_hide_land else None,
             [dim in operand.dims for operand in operands],
             1 if is_lazy else thread_count(),
         )
@@ -282,7 +281,7 @@ def of_columns(source: Ingredients, formula: ColumnFormula) -> xr.DataArray:
     """A formula of each column of a model, or of each profile's accepted levels."""
     water = Water(formula.inputs(source))
     values = [each.masked() for each in water.inputs]
-    is_model = not water.are_profiles and water.temperature.range_check().is_strict
+    is_model = not water.are_profiles and water.temperature.is_model
     found = water.reduce(formula, values, water.reaches_bed(), is_model)
     coords, flags = water.coords(_all_present(values) if water.profiles else found)
     return labelled(found, coords, water.temperature, water.words(formula), flags)
@@ -335,9 +334,9 @@ class _ColumnTask:
 
     function: Callable[[Columns], Array]
     columns: Callable[..., Columns]
-    checks: list[RangeCheck]
+    checks: Sequence[Callable[[Array], Array]]
     salinity_scale: float
-    may_hide_land: bool
+    unmarked: Hashable | None  # the name of the last input, if zeros in it could be land
     have_levels: list[bool]
     threads: int
 
@@ -351,8 +350,8 @@ class _ColumnTask:
         """Levels lie along the last axis."""
         blocks = self._broadcast(blocks)
         shape = blocks[0].shape
-        if self.may_hide_land and (blocks[1][..., [0, -1]] == 0).any():
-            refuse_zero_patches(np.moveaxis(blocks[1], -1, 0), self.checks[-1].name)
+        if self.unmarked is not None and (blocks[1][..., [0, -1]] == 0).any():
+            refuse_zero_patches(np.moveaxis(blocks[1], -1, 0), self.unmarked)
         # A map's rows join up without a copy; maps of several times do not, so go one by one.
         outer = shape[:-3] if math.prod(shape[-3:]) > _VALUES_PER_TILE / 8 else ()
         result = np.empty((*outer, math.prod(shape[len(outer) : -1])), dtype)

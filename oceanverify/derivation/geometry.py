@@ -8,7 +8,15 @@ from functools import cached_property
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.sphere import EARTH_RADIUS, unit_vectors, wrap_longitude
+from oceanverify.cf.sphere import (
+    EARTH_RADIUS,
+    seam_overlap,
+    unit_vectors,
+    wrap_longitude,
+)
+from oceanverify.cf.sphere import distance_between as distance_between
+from oceanverify.cf.sphere import east_and_north as east_and_north
+from oceanverify.cf.sphere import position_of as position_of
 from oceanverify.chunks import load_coordinate
 from oceanverify.description import Description
 from oceanverify.spelling import declaration
@@ -16,26 +24,7 @@ from oceanverify.spelling import declaration
 Array = np.ndarray
 Y, X = 0, 1  # the axes of a StructuredGrid's arrays
 HOLE = 5  # a step this many times the next one jumps a hole in the grid
-_HALO = 3  # the most columns that a global grid repeats at its seam, and one
 _NAMES_OF_X = r"(x|xi|i|ni|rlon|nlon|lon)([_ ].*|[a-z]?)"
-
-
-def distance_between(first: Array, second: Array) -> Array:
-    """Metres along the sphere between unit vectors."""
-    chord = np.linalg.norm(first - second, axis=-1)
-    return np.asarray(2 * EARTH_RADIUS * np.arcsin(np.minimum(chord / 2, 1)))
-
-
-def position_of(vectors: Array) -> tuple[Array, Array]:
-    """The longitude and latitude that vectors of any length point to."""
-    x, y, z = np.moveaxis(vectors, -1, 0)
-    return np.rad2deg(np.arctan2(y, x)), np.rad2deg(np.arctan2(z, np.hypot(x, y)))
-
-
-def east_and_north(longitude: Array, latitude: Array) -> tuple[Array, Array]:
-    """Unit vectors along the ground, on a new last axis."""
-    east = unit_vectors(longitude + 90, np.zeros_like(latitude))
-    return east, unit_vectors(longitude, latitude + 90)
 
 
 @dataclass(frozen=True)
@@ -98,14 +87,8 @@ class StructuredGrid:
         """The index before and after each one along an axis, or -1. A global grid closes in x."""
         size = self.shape[axis]
         before, after = np.arange(-1, size - 1), np.append(np.arange(1, size), -1)
-        if axis == X and size > 2 * _HALO:
-            rows = slice(None, None, max(self.shape[Y] // 16, 1))
-            points = unit_vectors(self.longitude[rows], self.latitude[rows])
-            step = typical(distance_between(points[:, 1], points[:, 0]))
-            gaps = [typical(distance_between(points[:, -k], points[:, 0])) for k in (1, 2, 3)]
-            repeated = next((k + 1 for k, gap in enumerate(gaps) if gap < 0.1 * step), 0)
-            if repeated or gaps[0] < 1.5 * step:
-                before[0], after[-1] = size - 1 - repeated, repeated
+        if axis == X and (overlap := seam_overlap(self.longitude, self.latitude)) is not None:
+            before[0], after[-1] = size - 1 - overlap, overlap
         return before, after
 
     def ends(self, axis: int) -> tuple[Array, Array]:

@@ -13,6 +13,7 @@ from oceanverify.deferred import elementwise
 from oceanverify.description import (
     QUANTITIES,
     Description,
+    PossibleRange,
     attach,
     description_of,
     refuse_zero_patches,
@@ -30,7 +31,7 @@ TEMPERATURES = (
 )
 SALINITIES = ("salinity", "absolute_salinity", "reference_salinity")
 _OF_THE_POINTS = ("cell_methods", "coordinates", "grid_mapping", "grid_point")
-_FEW = 10  # values: too few to tell a wrong label from bad readings
+_ANY_NUMBER = PossibleRange(-units.LARGEST_VALUE, units.LARGEST_VALUE, "", "")  # all but fills
 
 
 class MissingInputError(ValueError):
@@ -49,33 +50,6 @@ def passing(
         return []
     rules = quality.resolve_rules(qc, list(flags), variables)
     return [elementwise(rule.passes, variables[name], dtype=bool) for name, rule in rules.items()]
-
-
-@dataclass(frozen=True)
-class RangeCheck:
-    """Blanks the impossible among observations, and refuses them in a forecast or in bulk."""
-
-    name: Hashable
-    possible: tuple[float, float]
-    label: str
-    is_strict: bool
-
-    def __call__(self, values: Array) -> Array:
-        low, high = self.possible
-        if not values.size or not (
-            np.fmin.reduce(values, None) < low or np.fmax.reduce(values, None) > high
-        ):
-            return values
-        is_fill = ~units.is_present(values)
-        impossible = ((values < low) | (values > high)) & ~is_fill
-        count = int(impossible.sum())
-        if count > (0 if self.is_strict else max((~is_fill).sum() / 2, _FEW)):
-            raise ValueError(
-                f"{self.name!r} holds values such as {values[impossible][0]:g}, outside the"
-                f" possible {low:g} to {high:g}. If its units or its quantity are labelled wrongly,"
-                f" correct them, as in {declaration(self.label, units={str(self.name): ...})}."
-            )
-        return np.where(impossible | is_fill, np.nan, values)
 
 
 @dataclass(frozen=True)
@@ -110,13 +84,15 @@ class Ingredient:
     def is_direction(self) -> bool:
         return bool(self.description.quantity and self.description.quantity.is_direction)
 
-    def range_check(self, unit: str | None = None) -> RangeCheck:
+    @property
+    def is_model(self) -> bool:
+        own = self.description
+        return own.label == "forecast" or (own.label == "dataset" and not own.is_points)
+
+    def possible(self, unit: str | None = None) -> PossibleRange:
         """Values without units must be possible in `unit`, if they are to be taken as in it."""
         own = self.description
-        possible = own.quantity and own.quantity.possible_in(own.units or unit)
-        is_model = own.label == "forecast" or (own.label == "dataset" and not own.is_points)
-        limits = possible or (-units.LARGEST_VALUE, units.LARGEST_VALUE)
-        return RangeCheck(self.name, limits, own.label, is_model)
+        return PossibleRange.of(own.quantity, own.units or unit, own.label, own.name) or _ANY_NUMBER
 
     @property
     def may_hide_land(self) -> bool:
@@ -145,11 +121,12 @@ class Ingredient:
         values = self.masked(with_qc)
         position = self.description.position
         is_map_last = position is not None and set(values.dims[-2:]) == set(position.dims)
+        if self.may_hide_land and is_map_last:
+            check = partial(_without_land_zeros, self.name, self.description.label)
+            values = elementwise(check, values, dtype=values.dtype)
         conversion = self.conversion(unit) if unit else (1.0, 0.0)
-        check = partial(
-            _checked, self.range_check(unit), self.may_hide_land and is_map_last, conversion
-        )
-        return elementwise(check, values, dtype=values.dtype)
+        convert = partial(_possible_in_unit, self.possible(unit), self.is_model, conversion)
+        return elementwise(convert, values, dtype=values.dtype)
 
     def average(
         self, mean: Callable[[xr.Variable], xr.Variable], values: xr.Variable
@@ -168,12 +145,15 @@ def _where_all(dtype: np.dtype, values: Array, *keep: Array) -> Array:
     return np.where(reduce(np.logical_and, keep), floats, np.nan) if keep else floats
 
 
-def _checked(
-    range_check: RangeCheck, may_hide_land: bool, conversion: tuple[float, float], values: Array
+def _without_land_zeros(name: Hashable, label: str, values: Array) -> Array:
+    refuse_zero_patches(values, name, side=label)
+    return values
+
+
+def _possible_in_unit(
+    possible: PossibleRange, is_model: bool, conversion: tuple[float, float], values: Array
 ) -> Array:
-    if may_hide_land:
-        refuse_zero_patches(values, range_check.name, side=range_check.label)
-    values = range_check(values)
+    values = possible.blank(values, is_model)
     return values if conversion == (1, 0) else values * conversion[0] + conversion[1]
 
 

@@ -8,15 +8,9 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from oceanverify.cf.sphere import distance_between, position_of
 from oceanverify.deferred import elementwise
-from oceanverify.derivation.geometry import (
-    StructuredGrid,
-    X,
-    Y,
-    distance_between,
-    position_of,
-    typical,
-)
+from oceanverify.derivation.geometry import StructuredGrid, X, Y, typical
 from oceanverify.derivation.groups import apply_along
 from oceanverify.derivation.inputs import Ingredient, derived, labelled
 from oceanverify.description import axis_kind

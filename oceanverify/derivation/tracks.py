@@ -7,9 +7,15 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.calendars import DAY, to_seconds
-from oceanverify.cf.sphere import EARTH_RADIUS, unit_vectors
+from oceanverify.cf.sphere import (
+    EARTH_RADIUS,
+    distance_between,
+    east_and_north,
+    position_of,
+    unit_vectors,
+)
 from oceanverify.chunks import load_coordinate
-from oceanverify.derivation.geometry import distance_between, east_and_north, position_of, typical
+from oceanverify.derivation.geometry import typical
 from oceanverify.derivation.groups import Groups, changes
 from oceanverify.derivation.inputs import Ingredients, array_of, passing
 from oceanverify.description import find_axes

@@ -22,6 +22,7 @@ from oceanverify.description.land import Land, refuse_zero_patches
 from oceanverify.description.measures import measure_kind
 from oceanverify.description.mesh import Mesh, is_mesh_table
 from oceanverify.description.positions import Position
+from oceanverify.description.ranges import PossibleRange, are_mislabelled
 from oceanverify.description.report import Report, describe
 from oceanverify.description.resolved import Description, description_of
 from oceanverify.description.times import Time, coverage_in
@@ -36,11 +37,13 @@ __all__ = [
     "Land",
     "Mesh",
     "Position",
+    "PossibleRange",
     "Quantity",
     "Report",
     "Time",
     "Vertical",
     "are_comparable",
+    "are_mislabelled",
     "attach",
     "axis_kind",
     "bounds_of",

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.sphere import wrap_longitude
+from oceanverify.cf.sphere import seam_overlap
 from oceanverify.cf.units import Attributes, find_conversion, units_of
 from oceanverify.chunks import load_coordinate
 from oceanverify.description.axes import Candidates
@@ -241,15 +241,9 @@ def repeated_cells(position: Position, coords: Variables) -> xr.Variable | None:
 def _mark_copies(east: np.ndarray, north: np.ndarray, repeated: np.ndarray) -> None:
     """For a grid that goes round the Earth along its last axis, and folds along its last rows."""
     columns = east.shape[1]
-    for overlap in range(1, min(8, columns // 2) + 1):
-        apart = abs(wrap_longitude(east[:, :overlap] - east[:, -overlap:]))
-        apart += abs(north[:, :overlap] - north[:, -overlap:])
-        # Tiles that are all land may have made-up positions, which are equal by accident.
-        real = (east[:, :overlap] != north[:, :overlap]) & np.isfinite(apart)
-        if real.any() and (apart[real] < 10 * _SAME_PLACE).mean() > 0.5:
-            # A halo lies on both sides, and may hold no values: the inner copies are kept.
-            repeated[:, : overlap // 2] = repeated[:, overlap // 2 - overlap :] = True
-            break
+    if overlap := seam_overlap(east, north):
+        # A halo lies on both sides, and may hold no values: the inner copies are kept.
+        repeated[:, : overlap // 2] = repeated[:, overlap // 2 - overlap :] = True
     top = np.s_[-3:]
     places = np.round(east[top] % 360, 3) + 1j * np.round(north[top], 3)
     inner = ~repeated[top] & np.isfinite(places) & (east[top] != north[top]) & (north[top] > 40)

@@ -193,11 +193,11 @@ def test_terrain_following_levels():
 
 
 def test_wrong_labels_and_unmarked_land_are_refused():
-    with pytest.raises(ValueError, match="outside the possible"):
+    with pytest.raises(ValueError, match="impossible value"):
         ov.derive(model(THETA + 273.15), "mixed_layer_depth")
     unlabelled = model(THETA + 273.15)
     del unlabelled.thetao.attrs["units"]
-    with pytest.raises(ValueError, match="outside the possible"):
+    with pytest.raises(ValueError, match="impossible value"):
         ov.derive(unlabelled, "heat_content:50")
     with pytest.raises(ValueError, match="reach the surface"):
         ov.derive(model().isel(depth=slice(2, None)), "mixed_layer_depth")
