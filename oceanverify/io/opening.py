@@ -10,11 +10,12 @@ from typing import Literal
 import xarray as xr
 
 from oceanverify.description import attach
+from oceanverify.io import formats
 from oceanverify.io.formats import ghrsst
 from oceanverify.io.grids import Chunks, check_chunks, open_grids
 from oceanverify.io.parts import OpenFile, Reading, in_stacks, read_stack
 from oceanverify.io.points import Options
-from oceanverify.io.storage.reading import Origin, Paths, expand
+from oceanverify.io.storage.reading import Origin, Paths, expand, read_stored
 from oceanverify.io.storage.remote import CONCURRENT_REQUESTS, Address
 from oceanverify.io.storage.source import Source
 from oceanverify.io.streaming import MOST_IN_MEMORY, gather
@@ -64,10 +65,41 @@ def open_dataset(
     path, first = next(opened)
     others = _of_one_kind(opened, path, is_grid=isinstance(first, Source))
     if isinstance(first, Source):
-        options.refuse_others((), path, "a grid")
-        dataset = ghrsst.with_pixel_time(open_grids([first, *others], chunks))
-    else:
-        dataset = _gather(chain(first, chain.from_iterable(others)), chunks, origins[0])
+        return open_headers(
+            [first, *others],
+            chunks=chunks,
+            data_mode=data_mode,
+            position=position,
+            sses_bias=sses_bias,
+        )
+    points = _gather(chain(first, chain.from_iterable(others)), chunks, origins[0])
+    return _finished(points, path, sses_bias)
+
+
+def read_header(path: str, storage_options: Mapping[str, object] | None) -> Source | None:
+    """The decoded header of a file, which can be pickled; None unless the file holds a grid."""
+    stored = read_stored(expand(path, storage_options)[0])
+    if not isinstance(stored, Source):
+        return None
+    source, format = formats.recognise(stored)
+    return None if format else source
+
+
+def open_headers(
+    headers: list[Source],
+    *,
+    chunks: Chunks = "auto",
+    data_mode: str = "best",
+    position: Sequence[float] | None = None,
+    sses_bias: bool = False,
+) -> xr.Dataset:
+    """What `open_dataset` gives for the files of a grid, from their headers."""
+    path = headers[0].path
+    Options(data_mode, position).refuse_others((), path, "a grid")
+    return _finished(ghrsst.with_pixel_time(open_grids(headers, chunks)), path, sses_bias)
+
+
+def _finished(dataset: xr.Dataset, path: str, sses_bias: bool) -> xr.Dataset:
     if sses_bias:
         dataset = ghrsst.without_sses_bias(dataset, path)
     return attach_flags(attach(dataset))
