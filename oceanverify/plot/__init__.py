@@ -1,1 +1,1 @@
-"""Figures. Only `plots.py` and what it draws with load Matplotlib; the report shares the rest."""
+"""Figures. The report shares `labels`, `places` and `coastlines`, which need no Matplotlib."""

@@ -2,17 +2,14 @@
 
 import re
 from collections.abc import Hashable
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from oceanverify.cf.units import conversion, is_temperature
 from oceanverify.description import axis_kind
-from oceanverify.stats.table import METRICS, label_of
+from oceanverify.stats.table import METRICS, Metric, label_of
 
-# Metrics that can miss their best value on either side.
-_TWO_SIDED = ("bias", "percent_bias", "multiplicative_bias", "slope", "error_quantile")
 _SHORT_NAMES = {
     "n": "Pairs",
     "error_std": "Error SD",
@@ -25,23 +22,25 @@ _RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹", "^")
 _DEGREES = {(1.0, 0.0): "K", (1.0, 273.15): "°C"}
 
 
-def _metric_of(name: Hashable) -> str:
-    """The metric behind a result's name, such as "within" for "within_0.5"."""
-    return max((m for m in METRICS if f"{name}_".startswith(f"{m}_")), key=len, default="")
+def _metric_of(name: Hashable) -> Metric | None:
+    """The metric behind a result's name, such as `within` for "within_0.5"."""
+    stems = (stem for stem in METRICS if f"{name}_".startswith(f"{stem}_"))
+    return METRICS.get(max(stems, key=len, default=""))
 
 
 def best_of(name: Hashable) -> float | None:
     """A perfect forecast's value of a result, if it judges forecasts."""
-    return METRICS[metric].best if (metric := _metric_of(name)) else None
+    return metric.best if (metric := _metric_of(name)) else None
+
+
+def can_rank(name: Hashable) -> bool:
+    """Whether a result is best at one end of its range, so that a difference shows the better."""
+    return (metric := _metric_of(name)) is not None and metric.best in metric.limits
 
 
 def is_two_sided(name: Hashable) -> bool:
-    return _metric_of(name) in _TWO_SIDED
-
-
-def literal(text: Any) -> str:
-    """Text that matplotlib draws as it stands, never as mathematics."""
-    return str(text).replace("$", r"\$")
+    """Whether a result can miss its best value on either side, as a bias can."""
+    return best_of(name) is not None and not can_rank(name)
 
 
 def units_text(result: xr.DataArray) -> str:

@@ -8,14 +8,13 @@ from typing import Literal, TypeVar, get_args
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.sphere import unit_vectors, wrap_longitude
+from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.description import axis_kind, find_axes, find_axis
 
 Array = np.ndarray
-Field = TypeVar("Field", xr.Dataset, xr.DataArray)
+Data = TypeVar("Data", xr.Dataset, xr.DataArray)
 ProjectionName = Literal["flat", "north", "south"]
 Window = tuple[float, float, float, float]  # left, right, bottom and top, on a map's plane
-MOST_CELLS = 1_100_000  # a global grid of a quarter degree, which is more than a page can show
 POLAR_LATITUDE = 35.0  # sea ice reaches no nearer the equator
 _GLOBAL_GAP = 20  # degrees; data with no wider gap in longitude go round the world
 _DIAMETER = 360 / math.pi  # of the Earth, in degrees of arc
@@ -65,10 +64,8 @@ class Projection:
 
     def graticule(self) -> tuple[Array, Array, dict[str, tuple[float, float]]]:
         """A polar map's parallels and meridians, parted by NaN, and where to name the parallels."""
-        turn, parallels = (
-            np.append(np.arange(0.0, 361, 3), np.nan),
-            self.pole * np.arange(40, 90, 10),
-        )
+        turn = np.append(np.arange(0.0, 361, 3), np.nan)
+        parallels = self.pole * np.arange(40, 90, 10)
         meridians, ends = np.arange(0, 360, 45), self.pole * np.array([20, 80, np.nan])
         longitude = np.append(np.tile(turn, len(parallels)), np.repeat(meridians, 3))
         latitude = np.append(np.repeat(parallels, len(turn)), np.tile(ends, len(meridians)))
@@ -79,15 +76,16 @@ class Projection:
 
 def suitable_projections(longitude: Array, latitude: Array) -> list[ProjectionName]:
     """The views that suit some points: polar for those that lie around a pole, as ice does."""
-    names: list[ProjectionName] = []
-    if not (np.abs(latitude) < POLAR_LATITUDE).any():
-        for name, own in (("north", latitude > 0), ("south", latitude < 0)):
-            if own.any():
-                east = wrap_longitude(longitude[own], western_edge(longitude[own]))
-                highest = np.abs(latitude[own]).max()
-                is_polar = highest > 85 or (highest > 60 and np.ptp(east) > 120)
-                names.append(name if is_polar else "flat")  # type: ignore[arg-type]
-    return names if names and "flat" not in names else ["flat"]
+    if (np.abs(latitude) < POLAR_LATITUDE).any():
+        return ["flat"]
+    sides: dict[ProjectionName, Array] = {"north": latitude > 0, "south": latitude < 0}
+    sides = {name: own for name, own in sides.items() if own.any()}
+    for own in sides.values():
+        east = wrap_longitude(longitude[own], western_edge(longitude[own]))
+        highest = np.abs(latitude[own]).max()
+        if not (highest > 85 or (highest > 60 and np.ptp(east) > 120)):
+            return ["flat"]
+    return list(sides) or ["flat"]
 
 
 def degrees_text(value: float, sides: str) -> str:
@@ -107,20 +105,13 @@ def position_names(data: xr.Dataset | xr.DataArray) -> tuple[Hashable, Hashable]
     return found["longitude"], found["latitude"]
 
 
-def top_of(field: Field, keep: tuple[Hashable, ...] = ()) -> Field:
+def top_of(field: Data, keep: tuple[Hashable, ...] = ()) -> Data:
     """The top level, at the first position on each further dimension but those to `keep`."""
     kept = {*keep, *(dim for name in position_names(field) for dim in field[name].dims)}
     first = {dim: 0 for dim in field.dims if dim not in kept}
     if (depth := find_axis(field, "depth")) in first:
         first[depth] = int(np.abs(field[depth].values).argmin())
     return field.isel(first)
-
-
-def thinned(field: Field) -> Field:
-    """Of a huge grid, every so many cells."""
-    excess = math.prod(field.sizes.values()) / MOST_CELLS
-    every = slice(None, None, math.ceil(excess ** (1 / max(len(field.sizes), 1))))
-    return field.isel(dict.fromkeys(field.dims, every))
 
 
 def western_edge(longitude: Array) -> float:
@@ -133,26 +124,3 @@ def western_edge(longitude: Array) -> float:
         return 0.0 if longitude.ndim == 1 and not (longitude < 0).any() else -180.0
     first = occupied[(gaps.argmax() + 1) % len(gaps)]
     return float(first - 360 * (first >= 180) - gaps.max() // 2)
-
-
-def corners_between(longitude: Array, latitude: Array) -> tuple[Array, Array, Array]:
-    """The corners of a curvilinear grid's cells, and which cells have a position.
-
-    They are found on the sphere, where no meridian is special.
-    """
-    with np.errstate(invalid="ignore"):
-        centres = unit_vectors(longitude, np.where(abs(latitude) <= 90, latitude, np.nan))
-    # Models fill the positions of cells that they never compute with one constant.
-    repeats = np.pad((centres[:, 1:] == centres[:, :-1]).all(axis=-1), [(0, 0), (1, 1)])
-    centres[repeats[:, 1:] | repeats[:, :-1]] = np.nan
-    padded = np.pad(centres, [(1, 1), (1, 1), (0, 0)], mode="reflect", reflect_type="odd")
-    corners = around(np.nan_to_num(padded)).sum(axis=0)
-    is_placed = np.isfinite(centres).all(axis=-1)
-    corners[~corners.any(axis=-1)] = centres[is_placed][:1]  # these bound no cell that is drawn
-    x, y, z = np.moveaxis(corners, -1, 0)
-    return np.rad2deg(np.arctan2(y, x)), np.rad2deg(np.arctan2(z, np.hypot(x, y))), is_placed
-
-
-def around(nodes: Array) -> Array:
-    """The four nodes around each cell, in turn, along a new first axis."""
-    return np.stack([nodes[:-1, :-1], nodes[:-1, 1:], nodes[1:, 1:], nodes[1:, :-1]])

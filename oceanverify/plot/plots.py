@@ -2,19 +2,19 @@
 
 import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Unpack
+from typing import Unpack
 
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.collections import QuadMesh
+from matplotlib.lines import Line2D
 
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Scorable, scorable
-from oceanverify.plot import changes, families, figures
-from oceanverify.plot.draw import bars, diagrams, scorecards
+from oceanverify.plot import curves, diagrams, distributions, lines, maps, tables
 from oceanverify.stats.binding import bind
 
-_diagram_of_pairs = bind(figures.diagram)
+_diagram_of_pairs = bind(diagrams.diagram)
 
 
 class Plots:
@@ -24,30 +24,32 @@ class Plots:
         self._source, self._dataset = get_source, dataset
 
     @functools.wraps(_diagram_of_pairs)
-    def diagram(self, **options: Any) -> Any:
-        if {"mae", "rmse"} <= set(self._dataset.data_vars):  # scores already, as of compare_qc
-            return diagrams.diagram(self._dataset, **options)
-        return _diagram_of_pairs(self, **options)
+    def diagram(self, *, ax: Axes | None = None, **options: Unpack[Options]) -> list[Line2D]:
+        if {"mae", "rmse"} <= set(self._dataset.data_vars) and not options:  # as from compare_qc
+            return diagrams.diagram_of_scores(self._dataset, ax)
+        return _diagram_of_pairs(self, ax=ax, **options)
 
-    taylor = bind(figures.taylor)
-    map = bind(figures.map)
-    series = bind(figures.series)
-    lead = bind(figures.lead)
-    profile = bind(figures.profile)
-    decomposition = bind(figures.decomposition)
-    histogram = bind(figures.histogram)
-    qq = bind(figures.qq)
-    scorecard = bind(figures.scorecard)
-    scatter = bind(families.scatter)
-    performance = bind(families.performance)
-    fss = bind(families.fss)
-    ice_edge = bind(families.ice_edge)
-    rank_histogram = bind(families.rank_histogram)
-    reliability = bind(families.reliability)
-    spread = bind(families.spread)
-    spectrum = bind(families.spectrum)
+    taylor = bind(diagrams.taylor)
+    map = bind(maps.map)
+    series = bind(lines.series)
+    lead = bind(lines.lead)
+    profile = bind(lines.profile)
+    decomposition = bind(tables.decomposition)
+    histogram = bind(distributions.histogram)
+    qq = bind(distributions.qq)
+    scorecard = bind(tables.scorecard)
+    scatter = bind(distributions.scatter)
+    performance = bind(curves.performance)
+    fss = bind(curves.fss)
+    ice_edge = bind(maps.ice_edge)
+    rank_histogram = bind(curves.rank_histogram)
+    reliability = bind(curves.reliability)
+    spread = bind(lines.spread)
+    spectrum = bind(curves.spectrum)
 
-    def qc_stages(self, metrics: Sequence[str] | None = None, *, ax: Axes | None = None) -> Any:
+    def qc_stages(
+        self, metrics: Sequence[str] | None = None, *, ax: Axes | None = None
+    ) -> list[Line2D]:
         """The scores at each stage of a result of `ov.compare_qc`. Returns a list of lines.
 
         Parameters
@@ -55,7 +57,7 @@ class Plots:
         metrics : list of str, optional
             By default rmse, tesd, mae and bias.
         """
-        return bars.qc_stages(self._dataset, metrics, ax)
+        return tables.qc_stages(self._dataset, metrics, ax)
 
 
 class TreePlots:
@@ -76,10 +78,9 @@ class TreePlots:
         """As `ds.verify.plot.scorecard`, with rows for each variable."""
         metrics = [metrics] if isinstance(metrics, str) else list(metrics)
         each = [
-            changes.by_model(scorable(pairs), baseline, metrics, level, **options)
+            tables.changes(scorable(pairs), baseline, metrics, level, options)
             for pairs in self._nodes.values()
         ]
         variables = xr.Variable("variable", list(self._nodes))
         joined = xr.concat(each, variables, coords="minimal", compat="override", join="outer")
-        mesh: QuadMesh = scorecards.scorecard(joined, level, ax)
-        return mesh
+        return tables.draw_changes(joined, level, ax)

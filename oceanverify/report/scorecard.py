@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.plot import labels
-from oceanverify.plot.changes import can_rank
 from oceanverify.report.case import DEPTH, REGION, Case
 
 BETTER, SAME, WORSE = -1, 0, 1  # verdicts; NaN where there was no test
@@ -89,7 +88,7 @@ def _cells(case: Case, split: str, metric: str) -> dict[str, np.ndarray]:
     if case.entry.baseline in models:
         others = np.array([model != case.entry.baseline for model in models])
         baseline[:, others] = score[:, ~others]
-    if can_rank(metric):
+    if labels.can_rank(metric):
         own, reference = (
             np.abs(each - (labels.best_of(metric) or 0)) for each in (score, baseline)
         )

@@ -7,10 +7,9 @@ from numpy.testing import assert_allclose
 from scipy.stats import binned_statistic_2d
 
 import oceanverify as ov
-from oceanverify.plot import boxes
+from oceanverify.plot import maps
 from oceanverify.plot.coastlines import coast_in
-from oceanverify.plot.draw import maps
-from oceanverify.plot.places import Projection, around
+from oceanverify.plot.places import Projection
 
 
 def cells(mesh):
@@ -108,7 +107,7 @@ def test_points_are_pooled_in_boxes_across_the_date_line(points, lazy):
 
 
 def test_a_huge_grid_is_pooled_before_it_is_drawn(monkeypatch):
-    monkeypatch.setattr(boxes, "MOST_CELLS", 5000)
+    monkeypatch.setattr(maps, "MOST_CELLS", 5000)
     lon = xr.DataArray(np.arange(0.05, 360, 0.1), dims="lon")
     pairs = of_position(lon, xr.DataArray([0.1, 0.3, 0.5, 0.7], dims="lat"))
     counts = pairs.verify.plot.map("n").get_array()
@@ -201,7 +200,7 @@ def test_scores_around_a_pole_get_a_polar_view():
     pairs = of_position(lon, lat)
     ice = pairs.where(pairs["lat"] > 60, 0).verify.bias(dim=[])
     mesh = maps.score_map(ice)
-    east, north = Projection(1).inverse(*around(mesh.get_coordinates()).mean(axis=0).T)
+    east, north = Projection(1).inverse(*maps.around(mesh.get_coordinates()).mean(axis=0).T)
     values = mesh.get_array().T
     expected = np.where(north > 61, np.sin(np.deg2rad(east)) + north / 100, 0)
     assert np.ma.max(abs(values - expected)) < 1e-3

@@ -1,47 +1,54 @@
-"""Axes, panels, colours and legends, set on each artist and never on matplotlib itself."""
+"""What figures share: options, panels, colours and legends. No Matplotlib setting is changed."""
 
 import itertools
 import math
 import textwrap
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Literal, TypeVar
 
-import matplotlib
+import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.font_manager import FontProperties
 from matplotlib.ticker import FixedLocator
 from matplotlib.transforms import offset_copy
+from matplotlib.typing import ColorType
+from numpy.typing import ArrayLike
 
-from oceanverify.plot.labels import literal, names_along, selection
+from oceanverify.engine.groups import By
+from oceanverify.engine.options import Options, reduced_dims
+from oceanverify.engine.pairs import Scorable
+from oceanverify.plot.labels import names_along, selection
 
 Result = TypeVar("Result", xr.Dataset, xr.DataArray)
+Legend = dict[str, Artist]
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 MARKERS = ("o", "s", "^", "D", "v", "P", "X", "*")
 DASHES = ("-", "--", ":", "-.")
 GUIDE = "0.45"
 SIZE = (5.2, 4.0)  # inches
-LAYOUT: Any = "compressed"  # unlike "constrained", it allows for axes of fixed shape
-MOST_MEMBERS = 24  # lines or panels in a figure
+MOST_PARTS = 24  # lines or panels in a figure
 
 
-class UndrawableError(ValueError):
-    """A result that is sound, but empty or too large for a figure."""
-
-    @property
-    def reason(self) -> str:
-        return str(self.args[0])
-
-    def __str__(self) -> str:
-        return " ".join(self.args)
+def keeping(source: Scorable, dims: Sequence[Hashable], options: Options) -> Options:
+    """The options, reducing by default all but the dimensions that a figure is drawn along."""
+    if options.get("dim") is None:
+        return {**options, "dim": list(reduced_dims(source, None) - set(dims))}
+    if lost := reduced_dims(source, options["dim"]) & set(dims):
+        raise ValueError(f"This figure is drawn along {lost.pop()!r}; leave that out of dim.")
+    return options
 
 
-def new_axes(rows: int, columns: int, size: tuple[float, float]) -> list[Axes]:
-    import matplotlib.pyplot as plt  # only here, so that a report needs no backend
+def grouping_by(groups: By, options: Options) -> Options:
+    return {**options, "by": [options.get("by"), groups]}
 
-    figure = plt.figure(figsize=size, layout=LAYOUT)
+
+def _new_axes(rows: int, columns: int, size: tuple[float, float]) -> list[Axes]:
+    # Unlike "constrained", this layout allows for axes of fixed shape.
+    figure = plt.figure(figsize=size, layout="compressed")
     return list(figure.subplots(rows, columns, squeeze=False).flat)
 
 
@@ -51,7 +58,7 @@ def axes_for(ax: Axes | None, size: tuple[float, float] = SIZE) -> Axes:
             f"These figures need plain axes, not {ax.name!r}. For a projection, plot the score"
             " with xarray: ds.verify.bias(dim='time').plot(ax=ax, transform=...)."
         )
-    return ax or new_axes(1, 1, size)[0]
+    return ax or _new_axes(1, 1, size)[0]
 
 
 def tidy(result: Result, own: Sequence[Hashable] = ()) -> tuple[Result, list[Hashable]]:
@@ -66,16 +73,17 @@ def tidy(result: Result, own: Sequence[Hashable] = ()) -> tuple[Result, list[Has
     return result.compute(), sorted(others, key=lambda dim: dim != "model")
 
 
-def count_members(result: Any, dims: Sequence[Hashable], what: str, most: int) -> int:
+def count_parts(result: Result, dims: Sequence[Hashable], what: str, most: int = MOST_PARTS) -> int:
+    """How many `parts` a result has; an error if they are too many to draw."""
     if (count := math.prod(result.sizes[dim] for dim in dims)) > most:
-        raise UndrawableError(
-            f"That would be {count:,} {what}, along {list(dims)}; the most is {most}.",
-            f"Select fewer, as in ds.isel({dims[-1]}=0), or pool them with dim= or by=.",
+        raise ValueError(
+            f"That would be {count:,} {what}, along {list(dims)}; the most is {most}."
+            f" Select fewer, as in ds.isel({dims[-1]}=0), or pool them with dim= or by=."
         )
     return count
 
 
-def members(result: Result, dims: Sequence[Hashable]) -> Iterator[tuple[str, Result]]:
+def parts(result: Result, dims: Sequence[Hashable]) -> Iterator[tuple[str, Result]]:
     """The name and the part of a result at each position along some dimensions."""
     names = [names_along(result[dim]) for dim in dims]
     for position in itertools.product(*(range(result.sizes[dim]) for dim in dims)):
@@ -86,23 +94,23 @@ def members(result: Result, dims: Sequence[Hashable]) -> Iterator[tuple[str, Res
 def panels(
     result: Result, dims: Sequence[Hashable], ax: Axes | None, size: tuple[float, float] = SIZE
 ) -> list[tuple[Axes, Result]]:
-    """Titled axes for each member of a result."""
-    count = count_members(result, dims, "panels", MOST_MEMBERS if ax is None else 1)
+    """Titled axes for each part of a result."""
+    count = count_parts(result, dims, "panels", MOST_PARTS if ax is None else 1)
     if count == 1:
         axes = [axes_for(ax, size)]
     else:
         inner = result.sizes[dims[-1]]
         columns = inner if inner <= 3 or (len(dims) > 1 and inner <= 6) else 2 + (count > 4)
         rows = -(-count // columns)
-        axes = new_axes(rows, columns, (0.7 * size[0] * columns, 0.65 * size[1] * rows + 0.7))
+        axes = _new_axes(rows, columns, (0.7 * size[0] * columns, 0.65 * size[1] * rows + 0.7))
         for spare in axes[count:]:
             spare.remove()
-    parts = []
-    for own, (name, part) in zip(axes, members(result, dims), strict=False):
+    found = []
+    for own, (name, part) in zip(axes, parts(result, dims), strict=False):
         words = [name, selection(result)] if "model" in dims else [selection(result), name]
         title(own, ", ".join(filter(None, words)))
-        parts.append((own, part))
-    return parts
+        found.append((own, part))
+    return found
 
 
 def share_limits(axes: Sequence[Axes], axis: str) -> None:
@@ -112,10 +120,20 @@ def share_limits(axes: Sequence[Axes], axis: str) -> None:
         ax.set(**{f"{axis}lim": (limits.min(), limits.max())})
 
 
-def colours(count: int, ordered: bool = False) -> list[Any]:
+def colours(count: int, ordered: bool = False) -> list[ColorType]:
     if ordered or count > len(COLOURS):
-        return list(matplotlib.colormaps["viridis"](np.linspace(0, 0.88, count)))
+        return list(plt.colormaps["viridis"](np.linspace(0, 0.88, count)))
     return list(COLOURS[:count])
+
+
+def style_of(number: int) -> tuple[str, str]:
+    """The dashes and the marker for the line with this number."""
+    return DASHES[number % len(DASHES)], MARKERS[number % len(MARKERS)]
+
+
+def literal(text: str) -> str:
+    """Text that Matplotlib draws as it stands, never as mathematics."""
+    return text.replace("$", r"\$")
 
 
 def wrapped(text: str, width: int) -> str:
@@ -136,7 +154,7 @@ def title(ax: Axes, text: str) -> None:
         ax.set_title(wrapped(text, int(0.8 * _characters_across(ax))), fontsize="medium")
 
 
-def label_axes(ax: Axes, x: str, y: str, grid: Any = "both") -> None:
+def label_axes(ax: Axes, x: str, y: str, grid: Literal["x", "y", "both"] | None = "both") -> None:
     ax.set_xlabel(literal(x))
     ax.set_ylabel(literal(y))
     ax.spines[["top", "right"]].set_visible(False)
@@ -145,7 +163,7 @@ def label_axes(ax: Axes, x: str, y: str, grid: Any = "both") -> None:
         ax.set_axisbelow(True)
 
 
-def legend(axes: Sequence[Axes], entries: Mapping[str, Any]) -> None:
+def legend(axes: Sequence[Axes], entries: Mapping[str, Artist]) -> None:
     """A legend below the axes, where it hides no data."""
     if not entries:
         return
@@ -158,22 +176,22 @@ def legend(axes: Sequence[Axes], entries: Mapping[str, Any]) -> None:
         if sum(column.max() for column in np.array_split(widths, count)) <= across + 6
     )
     columns = next(fitting, 1)
-    style: dict[str, Any] = {"frameon": False, "fontsize": "small", "columnspacing": 1.2}
-    style["ncols"] = math.ceil(len(names) / math.ceil(len(names) / columns))
+    columns = math.ceil(len(names) / math.ceil(len(names) / columns))  # fewest for that many rows
+    style = {"frameon": False, "fontsize": "small", "columnspacing": 1.2, "ncols": columns}
     if len(axes) > 1:
         ax.figure.legend(entries.values(), names, loc="outside lower center", **style)
         return
     drop = -3.3 * FontProperties().get_size_in_points()
     below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=drop, units="points")
-    place: dict[str, Any] = {"bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-    ax.legend(entries.values(), names, loc="upper center", **place, **style)
+    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+    ax.legend(entries.values(), names, **place, **style)
 
 
-def require_values(values: Any) -> None:
+def require_values(values: ArrayLike) -> None:
     if not np.isfinite(values).any():
-        raise UndrawableError(
-            "No score is defined, so there is nothing to draw.",
-            "ds.verify.counts() says how many pairs were used, and why others were left out.",
+        raise ValueError(
+            "No score is defined, so there is nothing to draw. ds.verify.counts() says how many"
+            " pairs were used, and why others were left out."
         )
 
 

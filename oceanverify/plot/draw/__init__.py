@@ -1,1 +1,0 @@
-"""Drawing, from results alone: nothing here reads pairs or computes a score."""
