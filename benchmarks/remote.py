@@ -17,8 +17,8 @@ import xarray as xr
 import oceanverify as ov
 from benchmarks.speed import harness, synthetic
 
-DAYS, DELAY = 30, 0.05
-FOLDER = synthetic.FILES / "remote"
+DAYS, DELAY = 120, 0.05
+FOLDER = synthetic.FILES / f"remote_{DAYS}"
 SIDES = ("model", "obs")
 
 
