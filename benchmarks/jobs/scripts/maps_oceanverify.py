@@ -1,0 +1,8 @@
+"""Maps of scores over time, with QC: MODEL OBSERVED."""
+
+import sys
+
+import oceanverify as ov
+
+maps = ov.pair(*map(ov.open_dataset, sys.argv[1:3])).verify.summary(dim="time").compute()
+print(*(float(maps[name].mean()) for name in ("bias", "mae", "rmse")))
