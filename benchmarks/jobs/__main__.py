@@ -32,10 +32,11 @@ def profiles(layout, options, kind="profiles"):
 
 def profiles_in_batch(options):
     days = 10 * options.scale
+    runs = inputs.runs("regular", days) / "run_%Y%m%d_*.nc"
     bins = {"depth_bins": [0, 5, 100, 300, 600, 2100]}
     config = {
         "period": {"end": (inputs.START + pd.Timedelta(days=days + inputs.LEADS - 2)).date()},
-        "models": {"model": inputs.runs("regular", days) / "run_%Y%m%d_*.nc"},
+        "models": {"model": {"files": runs, "gaps": True}},
         "observations": {"floats": inputs.seen("profiles", days) / "%Y-%m-%d.nc"},
         "cases": {name: {"variable": name, **bins} for name in inputs.NAMES},
     }
