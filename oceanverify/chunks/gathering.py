@@ -168,7 +168,7 @@ def _steps(axis: int, index: Array, block: Array) -> Array:
     return block.take(index, axis)
 
 
-class Stored(Source, Protocol):
+class Pickable(Source, Protocol):
     """An array in a file."""
 
     def pick(self, positions: tuple[Array, ...], /) -> Array:
@@ -176,30 +176,30 @@ class Stored(Source, Protocol):
 
 
 @dataclass(frozen=True)
-class StoredBlock:
+class StoredChunk:
     """A chunk that is still in its file, from which single values can be read."""
 
-    stored: Stored
+    stored: Pickable
     origin: tuple[int, ...]
     shape: tuple[int, ...]
 
-    def pick(self, offsets: Array) -> Array:
-        """The values at some positions of the flattened chunk."""
-        index = np.unravel_index(offsets, self.shape)
-        return self.stored.pick(tuple(i + at for i, at in zip(index, self.origin, strict=True)))
+    def pick(self, positions: Sequence[Array]) -> Array:
+        """The values at scattered positions in the chunk."""
+        own = zip(positions, self.origin, strict=True)
+        return self.stored.pick(tuple(at.astype(np.int64, copy=False) + start for at, start in own))
 
-    def __getitem__(self, slices: tuple[slice, ...]) -> "StoredBlock":
+    def __getitem__(self, slices: tuple[slice, ...]) -> "StoredChunk":
         spans = [
             range(at, at + n)[s] for at, n, s in zip(self.origin, self.shape, slices, strict=True)
         ]
-        return StoredBlock(self.stored, tuple(s.start for s in spans), tuple(map(len, spans)))
+        return StoredChunk(self.stored, tuple(s.start for s in spans), tuple(map(len, spans)))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
         box = (slice(at, at + size) for at, size in zip(self.origin, self.shape, strict=True))
         return np.asarray(self.stored[tuple(box)], dtype)
 
 
-def _stored(array: Any) -> Stored | None:
+def _stored(array: Any) -> Pickable | None:
     """What `dask.array.from_array` was given, if it can pick values and nothing was done since."""
     if not is_lazy(array):
         return None
@@ -226,7 +226,7 @@ def gathering_chunks(
     return chunking
 
 
-class Sampler(Protocol[Plan]):
+class Gatherer(Protocol[Plan]):
     """How the chunks of some operands contribute to rows of values at observations."""
 
     @property
@@ -249,7 +249,7 @@ class Sampler(Protocol[Plan]):
 
 
 def gather_chunks(
-    sampler: Sampler,
+    sampler: Gatherer,
     operands: Sequence[Named],
     chunking: Chunking,
     plans: Lazy,
@@ -286,7 +286,7 @@ def gather_chunks(
         if stored is not None:
             dims = operands[0][1]
             shape = tuple(chunking[dim][at[dim]] for dim in dims)
-            block = partial(StoredBlock, origin=tuple(origin[dim] for dim in dims), shape=shape)
+            block = partial(StoredChunk, origin=tuple(origin[dim] for dim in dims), shape=shape)
             blocks.insert(0, (block, f"stored-{digest}"))
         for group in [numbers] if plans_are_known else [[number] for number in numbers]:
             key = (shared, *extra, *place, 0 if plans_are_known else group[0])
@@ -312,7 +312,7 @@ def gather_chunks(
 
 
 def _shares(
-    sampler: Sampler,
+    sampler: Gatherer,
     place: Place,
     origin: Mapping[Hashable, int],
     numbers: Sequence[int],
@@ -323,7 +323,7 @@ def _shares(
 
 
 def _total(
-    sampler: Sampler,
+    sampler: Gatherer,
     row: Row,
     extra_shape: tuple[int, ...],
     number: int,

@@ -8,9 +8,8 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.calendars import DAY, calendar_of, to_seconds
-from oceanverify.cf.sphere import EARTH_RADIUS, unit_vectors
+from oceanverify.cf.sphere import EARTH_RADIUS, distance_between, position_of, unit_vectors
 from oceanverify.chunks import load_coordinate
-from oceanverify.derivation.geometry import distance_between, position_of
 from oceanverify.derivation.groups import Groups, apply_along, changes, group_numbers
 from oceanverify.derivation.inputs import Ingredient, QcRule
 from oceanverify.description import Description, attach, description_of

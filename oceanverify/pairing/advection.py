@@ -9,10 +9,16 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.calendars import DAY, to_seconds
-from oceanverify.cf.sphere import EARTH_RADIUS, unit_vectors
+from oceanverify.cf.sphere import (
+    EARTH_RADIUS,
+    distance_between,
+    east_and_north,
+    position_of,
+    unit_vectors,
+)
 from oceanverify.chunks import in_threads, load_coordinate, thread_count
 from oceanverify.derivation.currents import components
-from oceanverify.derivation.geometry import HOLE, distance_between, east_and_north, position_of
+from oceanverify.derivation.geometry import HOLE
 from oceanverify.derivation.inputs import Ingredients
 from oceanverify.description import Description, description_of
 from oceanverify.pairing.horizontal import locator
@@ -62,8 +68,7 @@ class _AnyGrid:
         self.spacing = float(np.nanmedian(distance_between(*ends)))
 
     def holds(self, points: Array) -> Array:
-        factors = self._locator(*position_of(points))
-        return np.asarray(np.all([stencil.found for _, stencil in factors], axis=0))
+        return self._locator(*position_of(points)).found
 
     def state_of(self, points: Array) -> Array:
         return points.T.copy()
@@ -78,7 +83,7 @@ class _AnyGrid:
 
         `lateness` runs from 0 at the early step of the currents to 1 at the late one.
         """
-        ((dims, stencil),) = self._locator(*position_of(state.T))
+        dims, stencil = tuple(self._locator.sizes), self._locator(*position_of(state.T))
         corners = np.unravel_index(
             stencil.index, [self.longitude.shape[self.dims.index(d)] for d in dims]
         )

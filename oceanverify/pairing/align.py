@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from oceanverify.chunks import load_coordinate
 from oceanverify.deferred import elementwise
 from oceanverify.description import Description, attach, description_of
-from oceanverify.pairing.resampling import PLACE, Field, Method
+from oceanverify.pairing.resampling import PLACE, MaskedField, Method
 from oceanverify.pairing.route import route
 from oceanverify.pairing.to_points import to_points
 
@@ -98,10 +98,10 @@ def _looked_up(
     method = Method("nearest", timing, looks_up=True, is_lazy=values.chunks is not None)
     nearest = to_points(source, target, method).require_overlap()
     if values.dtype.kind in "fb":
-        found = nearest.apply(Field(values)).values
+        found = nearest.apply(MaskedField(values)).values
         return elementwise(partial(_filled, np.asarray(outside)), found, dtype=np.float64)
     codes, labels = pd.factorize(load_coordinate(values).values.ravel())
-    found = nearest.apply(Field(xr.Variable(values.dims, codes.reshape(values.shape)))).values
+    found = nearest.apply(MaskedField(xr.Variable(values.dims, codes.reshape(values.shape)))).values
     choices = np.array([*labels, outside], object if labels.dtype.kind not in "iu" else np.float64)
     return elementwise(partial(_labels, choices), found, dtype=choices.dtype)
 

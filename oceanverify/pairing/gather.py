@@ -1,142 +1,91 @@
-"""Weighted sums of a forecast's values around scattered places, a chunk at a time."""
+"""Weighted sums of a forecast's values around probes, a chunk at a time."""
 
-import functools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from oceanverify.chunks.gathering import Chunking, Place, Row, StoredBlock
+from oceanverify.cf.units import is_present
+from oceanverify.chunks.gathering import Chunking, Place, Row, StoredChunk
 from oceanverify.description import level_depths
 from oceanverify.pairing.guard import Guard
-from oceanverify.pairing.placement import Placement, Probes
+from oceanverify.pairing.placement import PlacedBlock
+from oceanverify.pairing.stencil import Stencil, ranges
 
 Array = np.ndarray
 Dims = tuple[Hashable, ...]
-_BATCH = 1 << 17  # values taken at a time, so that they and their weights stay in cache
+Axes = tuple[Dims, Dims, Dims]  # the dimensions of the forecast's steps, levels and map
+Sizes = Mapping[Hashable, int]
+_BATCH = 1 << 18  # values taken at a time, where all of them are listed
 _SPARSE = 16  # single values are read from a file if it holds this many for each that is needed
+_NOWHERE = -(1 << 29)  # in place of a chunk's number; three of these still fit in 32 bits
+
+
+def _positions(index: Array, dims: Dims, sizes: Sizes) -> dict[Hashable, Array]:
+    """Positions among some flattened dimensions, along each of them."""
+    positions = {}
+    for dim in dims[:0:-1]:
+        quotient = index // sizes[dim]  # several times faster than divmod
+        positions[dim], index = index - quotient * sizes[dim], quotient
+    return positions | dict.fromkeys(dims[:1], index)
 
 
 @dataclass(frozen=True)
 class Itinerary:
-    """A placement, with the probes of each row that have a weighted corner in each chunk."""
+    """A placed block, with the probes of each row that have a weighted corner in each chunk."""
 
-    placement: Placement
-    visits: dict[Place, dict[Row, Array]]
+    placed: PlacedBlock
+    visits: dict[Row, dict[Place, Array]]
 
-    def places(self) -> dict[Row, list[Place]]:
-        found: dict[Row, list[Place]] = {row: [] for row in self.placement.rows}
-        for place, rows in self.visits.items():
-            for row in rows:
-                found[row].append(place)
-        return found
-
-
-def itinerary(chunking: Chunking, placement: Placement) -> Itinerary:
-    """`chunking` covers the dimensions along which the probes have places."""
-    visits: dict[Place, dict[Row, Array]] = {}
-    for row, probes in placement.rows.items():
-        for place, chosen in _by_chunk(probes, chunking):
-            visits.setdefault(place, {})[row] = chosen
-    return Itinerary(placement, visits)
-
-
-def _by_chunk(probes: Probes, chunking: Chunking) -> Iterable[tuple[Place, Array]]:
-    from oceanverify.pairing import kernels  # loads Numba
-
-    chosen = np.flatnonzero(probes.located).astype(np.int32)
-    counts = [len(sizes) for sizes in chunking.values()]
-    if math.prod(counts) == 1 or not len(chosen):
-        return [((0,) * len(counts), chosen)] if len(chosen) else []
-    # What each position along a dimension adds to the number of its chunk.
-    numbers = {
-        dim: np.repeat(np.arange(counts[axis]) * math.prod(counts[axis + 1 :]), sizes)
-        for axis, (dim, sizes) in enumerate(chunking.items())
-    }
-    chunk = np.zeros(len(chosen), np.int32)
-    for dims, stencil in probes.factors:
-        if any(len(chunking[dim]) > 1 for dim in dims):
-            outer = functools.reduce(np.add.outer, (numbers[dim] for dim in dims[:-1] or dims))
-            along = outer.ravel(), numbers[dims[-1]] if len(dims) > 1 else np.zeros(1, np.int64)
-            chosen, chunk = kernels.reach(chosen, chunk, stencil.index, stencil.weight, *along)
-    sizes = np.bincount(chunk)
-    starts, touched = np.cumsum(sizes) - sizes, np.flatnonzero(sizes)
-    shares = np.split(kernels.by_chunk(chosen, chunk, starts), starts[touched[1:]])
-    places = np.transpose(np.unravel_index(touched, counts)).tolist()
-    return zip(map(tuple, places), shares, strict=True)
-
-
-# For each dimension: its size, and a chunk's start and length along it.
-Box = Mapping[Hashable, tuple[int, int, int]]
-
-
-class _Operand:
-    """One operand's part of a chunk, whose values are taken by their offsets in it."""
-
-    def __init__(self, values: Array | StoredBlock, dims: Dims, box: Box, needed: float = np.inf):
-        from oceanverify.compiled import flat_memory  # loads Numba
-
-        if isinstance(values, StoredBlock) and needed * _SPARSE < math.prod(values.shape):
-            self.values: Array | StoredBlock = values
-            self._start = 0
-            steps = tuple(math.prod(values.shape[axis + 1 :]) for axis in range(len(dims)))
-        else:
-            self.values = np.asarray(values)
-            self._flat, self._start, steps = flat_memory(self.values)
-        self._box, self._steps = box, dict(zip(dims, steps, strict=True))
-
-    def corners(self, probes: Probes, chosen: Array) -> tuple[Array, Array]:
-        """The offsets and weights of some probes' corners, each (corners, probes)."""
+    @classmethod
+    def of(cls, axes: Axes, chunking: Chunking, placed: PlacedBlock) -> "Itinerary":
+        """`chunking` covers the dimensions of the `axes`."""
         from oceanverify.pairing import kernels  # loads Numba
 
-        offsets, weights = np.full((1, len(chosen)), self._start), np.ones((1, len(chosen)))
-        for dims, stencil in probes.factors:
-            axes = np.array([(*self._box[dim], self._steps.get(dim, 0)) for dim in dims[::-1]])
-            offsets, weights = kernels.with_corners(
-                offsets, weights, chosen, stencil.index, stencil.weight, axes
-            )
-        return offsets, weights
+        counts = [len(sizes) for sizes in chunking.values()]
+        in_time = [_chunk_numbers(chunking, axes[0], steps) for steps in placed.steps]
+        visits: dict[Row, dict[Place, Array]] = {}
+        for result in range(placed.result_count):
+            located = np.flatnonzero(placed.located(result)).astype(np.int32)
+            (_, moments), *spatial = placed.stencils((result, 0), located)
+            in_space = [
+                _chunk_numbers(chunking, dims, stencil).take(targets, axis=1)
+                for dims, (stencil, targets) in zip(axes[1:], spatial, strict=True)
+                if any(len(chunking[dim]) > 1 for dim in dims)
+            ]
+            for lead, numbers in enumerate(in_time):
+                lowest, highest = numbers.min(initial=-_NOWHERE), numbers.max(initial=_NOWHERE)
+                if highest < 0 or not len(located):
+                    shares = {}
+                elif lowest == highest and not in_space:
+                    shares = {highest: located}
+                else:
+                    numbers = numbers.take(moments, axis=1)
+                    for own in in_space:
+                        numbers = (numbers[:, None] + own).reshape(-1, len(located))
+                    ordered, edges = kernels.by_chunk(located, numbers, math.prod(counts))
+                    touched = np.flatnonzero(np.diff(edges))
+                    shares = {n: ordered[edges[n] : edges[n + 1]] for n in touched}
+                visits[result, lead] = {
+                    tuple(map(int, np.unravel_index(n, counts))): own for n, own in shares.items()
+                }
+        return cls(placed, visits)
 
-    def moved(self, offsets: Array, to: Mapping[Hashable, int], level: Hashable | None) -> Array:
-        """Offsets at a position along the extra dimensions and, last, at every `level`."""
-        if shift := sum(self._steps.get(dim, 0) * position for dim, position in to.items()):
-            offsets = offsets + shift
-        if level is None:
-            return offsets
-        count = self._box[level][0] if level in self._steps else 1
-        return offsets[..., None] + np.arange(count) * self._steps.get(level, 0)
 
-    def take(self, offsets: Array) -> Array:
-        return self._flat.take(offsets, mode="clip")  # they are in range, and "raise" is slower
-
-    def take_each(self, batches: Iterable["_Batch"]) -> Iterator[tuple["_Batch", Array]]:
-        if not isinstance(self.values, StoredBlock):
-            yield from ((batch, self.take(batch.offsets)) for batch in batches)
-            return
-        batches = list(batches)  # all in one request, so that the file is decompressed once
-        picked = self.values.pick(np.concatenate([batch.offsets.ravel() for batch in batches]))
-        parts = np.split(picked, np.cumsum([batch.offsets.size for batch in batches])[:-1])
-        for batch, part in zip(batches, parts, strict=True):
-            yield batch, part.reshape(batch.offsets.shape)
-
-
-@dataclass(frozen=True)
-class _Batch:
-    """Some probes' corners within one chunk, at one position along the extra dimensions."""
-
-    probes: Probes
-    chosen: Array
-    extra: dict[Hashable, int]
-    level: Hashable | None  # the dimension of levels, if whole columns are taken
-    offsets: Array  # among the values
-    weights: Array
-    out: Array  # where the sums go
-
-    def of(self, operand: _Operand) -> Array:
-        """Another operand's values at the same corners."""
-        offsets = operand.corners(self.probes, self.chosen)[0]
-        return operand.take(operand.moved(offsets, self.extra, self.level))
+def _chunk_numbers(chunking: Chunking, dims: Dims, stencil: Stencil) -> Array:
+    """What each corner of a stencil adds to the number of its chunk; negative without weight."""
+    if all(len(chunking[dim]) == 1 for dim in dims):
+        return (~stencil.found * np.int32(_NOWHERE))[None]
+    positions = _positions(stencil.index, dims, {dim: sum(chunking[dim]) for dim in dims})
+    numbers, stride = (stencil.weight == 0) * np.int32(_NOWHERE), 1
+    for dim, sizes in reversed(list(chunking.items())):
+        if dim in dims and len(sizes) > 1:
+            numbers += (np.arange(len(sizes), dtype=np.int32) * stride).repeat(sizes)[
+                positions[dim]
+            ]
+        stride *= len(sizes)
+    return numbers
 
 
 @dataclass(frozen=True)
@@ -144,106 +93,34 @@ class Sampler:
     """Interpolates one variable. Its operands are the values, any masks, then any level terms."""
 
     dims: tuple[Dims, ...]  # of each operand
-    sizes: Mapping[Hashable, int]
-    placed: Dims
-    extra: Dims
+    sizes: Sizes
+    axes: Axes
+    extra: Dims  # the dimensions that the results keep, such as members
     guard: Guard
-    level: Hashable | None = None  # the dimension of levels whose depths `formula` gives
-    formula: str = ""
+    formula: str = ""  # that gives the depths of levels which follow the terrain
     terms: tuple[str, ...] = ()
     has_top: bool = True  # False for a subset of deep levels
+
+    @property
+    def placed(self) -> Dims:
+        return tuple(dim for dims in self.axes for dim in dims)
 
     def shares(
         self,
         place: Place,
-        origin: Mapping[Hashable, int],
+        origin: Sizes,
         plans: Sequence[Itinerary],
-        blocks: Sequence[Array | StoredBlock],
+        operands: Sequence[Array | StoredChunk],
     ) -> list[dict[Row, Array]]:
         """For each block of observations, what one chunk adds to each row that touches it."""
-        shape = dict(self.sizes)
-        for dims, block in zip(self.dims, blocks, strict=True):
-            shape.update(zip(dims, block.shape, strict=True))
-        extra_shape = [shape[dim] for dim in self.extra]
-        shares: list[dict[Row, Array]] = [{} for _ in plans]
-        work, needed = [], 0
-        for plan, own in zip(plans, shares, strict=True):
-            for row, chosen in plan.visits.get(place, {}).items():
-                probes = plan.placement.rows[row]
-                own[row] = np.empty((*extra_shape, probes.result_count(chosen)))
-                work.append((probes, chosen, own[row]))
-                needed += len(chosen) * self._values_each(probes) * math.prod(extra_shape)
-        if not work:
-            return shares
-        box = {dim: (size, origin.get(dim, 0), shape[dim]) for dim, size in self.sizes.items()}
-        values = _Operand(blocks[0], self.dims[0], box, needed)
-        others = [_Operand(*each, box) for each in zip(blocks[1:], self.dims[1:], strict=True)]
-        batches = (batch for each in work for batch in self._batches(values, *each))
-        searched: set[int] = set()
-        for batch, taken in values.take_each(batches):
-            taken = taken.astype(np.result_type(taken.dtype, np.float32), copy=False)
-            for mask in others[: len(others) - len(self.terms)]:
-                taken = np.where(batch.of(mask), taken, np.nan)
-            self.guard.refuse_impossible(taken, batch.weights)
-            if self.guard.map_dims and (is_zero := taken == 0).any():
-                self._search_maps(blocks[0], box, batch, is_zero, searched)
-            batch.out[:] = self._sums(batch, taken, others[len(others) - len(self.terms) :])
-        return shares
-
-    def _search_maps(
-        self, block: Array | StoredBlock, box: Box, batch: _Batch, is_zero: Array, done: set[int]
-    ) -> None:
-        """Refuses land in the maps where a zero was met, but for those that are `done` already."""
-        dims = tuple(dim for dim in self.dims[0] if dim not in self.guard.map_dims)
-        shape = [box[dim][2] for dim in dims]
-        numbers = _Operand(np.arange(math.prod(shape)).reshape(shape), dims, box)
-        for number in set(np.broadcast_to(batch.of(numbers), is_zero.shape)[is_zero]) - done:
-            at = dict(zip(dims, np.unravel_index(number, shape), strict=True))
-            one = block[
-                tuple(slice(at[d], at[d] + 1) if d in at else slice(None) for d in self.dims[0])
-            ]
-            # A level that is all zeros shows nothing by itself.
-            is_blank = not np.nan_to_num(one := np.asarray(one)).any()
-            self.guard.refuse_land_zeros(np.asarray(block) if is_blank else one, self.dims[0])
-            done.update(range(math.prod(shape)) if is_blank else [number])
-            if is_blank:
-                return
-
-    def _values_each(self, probes: Probes) -> int:
-        levels = 1 if probes.depths is None else self.sizes[self.level]
-        return levels * math.prod(len(stencil.weight) for _, stencil in probes.factors)
-
-    def _batches(
-        self, values: _Operand, probes: Probes, chosen: Array, share: Array
-    ) -> Iterator[_Batch]:
-        level = None if probes.depths is None else self.level
-        step, done = max(_BATCH // self._values_each(probes), 1), 0
-        for start in range(0, len(chosen), step):
-            some = chosen[start : start + step]
-            offsets, weights = values.corners(probes, some)
-            results = slice(done, done := done + probes.result_count(some))
-            for at in np.ndindex(share.shape[:-1]):
-                extra = dict(zip(self.extra, at, strict=True))
-                moved = values.moved(offsets, extra, level)
-                yield _Batch(probes, some, extra, level, moved, weights, share[at][results])
-
-    def _sums(self, batch: _Batch, values: Array, operands: Sequence[_Operand]) -> Array:
-        """`operands` are the terms of the formula for the levels, if they have one."""
-        from oceanverify.pairing import kernels  # loads Numba
-
-        probes, weights = batch.probes, batch.weights
-        if probes.depths is None:
-            return kernels.weighted_sums(values, weights)
-        terms = {
-            role: batch.of(term).astype(np.float64)
-            for role, term in zip(self.terms, operands, strict=True)
-        }
-        with np.errstate(all="ignore"):  # land may have no depth
-            depths = np.broadcast_to(level_depths(self.formula, terms), values.shape).copy()
-        wanted = probes.depths[probes.results(batch.chosen)]
-        return kernels.in_columns(
-            values, depths, weights, probes.counts(batch.chosen), wanted, self.has_top
-        )
+        rows = [[row for row, own in plan.visits.items() if place in own] for plan in plans]
+        visits = [
+            _Visit(plan.placed, row, plan.visits[row][place])
+            for plan, own in zip(plans, rows, strict=True)
+            for row in own
+        ]
+        sums = iter(_Chunk(self, origin, operands).sums(visits) if visits else ())
+        return [{row: next(sums) for row in own} for own in rows]
 
     def total(
         self, row: Row, extra_shape: tuple[int, ...], plan: Itinerary, shares: Mapping[Place, Array]
@@ -251,16 +128,257 @@ class Sampler:
         """A row's value at each observation; NaN if it has no place or a corner has no value."""
         from oceanverify.pairing import kernels  # loads Numba
 
-        probes, shape = plan.placement.rows[row], (*extra_shape, *plan.placement.shape)
-        if not shares:  # as on the days between weekly runs; this takes no memory
+        placed, visits = plan.placed, plan.visits[row]
+        shape = (*extra_shape, *placed.sites.shape)
+        if not visits:  # as on the days between weekly runs; this takes no memory
             return np.broadcast_to(np.nan, shape)
-        total = next(iter(shares.values()))
-        if len(shares) > 1 or total.shape[-1] < probes.size:
-            total = np.zeros((*extra_shape, probes.size))
-            total[..., ~probes.spread(probes.located)] = np.nan
-            for place, share in shares.items():
-                results = probes.results(plan.visits[place][row])
-                kernels.add_at(
-                    total.reshape(-1, probes.size), results, share.reshape(-1, len(results))
-                )
-        return probes.at_observations(total).reshape(shape)
+        probes = placed.probes_of(row[0])
+        size = placed.sites.size if probes.site is None else len(probes.site)
+        size = math.prod(placed.sites.shape) if probes.takes_columns else size
+        total = shares[next(iter(visits))]
+        if len(visits) > 1 or total.shape[1] < size:
+            total, is_begun = np.full((len(total), size), np.nan), np.zeros(size, bool)
+            for place, chosen in visits.items():
+                kernels.add_at(total, is_begun, _Visit(placed, row, chosen).outputs, shares[place])
+        return probes.to_observations(total).reshape(shape)
+
+
+@dataclass(frozen=True)
+class _Visit:
+    """The probes of one row that have corners in a chunk."""
+
+    placed: PlacedBlock
+    row: Row
+    chosen: Array
+
+    def __getitem__(self, some: Array | slice) -> "_Visit":
+        return _Visit(self.placed, self.row, self.chosen[some])
+
+    @property
+    def stencils(self) -> list[tuple[Stencil, Array]]:
+        return self.placed.stencils(self.row, self.chosen)
+
+    @property
+    def takes_columns(self) -> bool:
+        return self.placed.probes_of(self.row[0]).takes_columns
+
+    @property
+    def corner_count(self) -> int:
+        """Of each probe."""
+        return math.prod(len(stencil.weight) for stencil, _ in self[:0].stencils)
+
+    @property
+    def counts(self) -> Array:
+        """How many values each probe gives, if it takes columns."""
+        counts = self.placed.sites.counts
+        return np.ones(len(self.chosen), int) if counts is None else counts[self.chosen]
+
+    @property
+    def outputs(self) -> Array:
+        """Where the values that these probes give stand among all of the row's."""
+        counts = self.placed.sites.counts
+        if counts is None or not self.takes_columns:
+            return self.chosen
+        return ranges((np.cumsum(counts) - counts)[self.chosen], self.counts).astype(np.int32)
+
+
+@dataclass(frozen=True)
+class _Corners:
+    """A list of the weighted corners of a visit."""
+
+    visit: _Visit
+    probe: Array  # of each corner, counted within the visit
+    weight: Array
+    positions: dict[Hashable, Array]  # in the chunk; they broadcast to `shape`
+    shape: tuple[int, int, int]  # positions along the extra dimensions, corners, levels
+
+    def along(self, dims: Dims) -> tuple[Array, ...]:
+        return tuple(self.positions.get(dim, np.zeros((), int)) for dim in dims)
+
+    def take(self, operand: Array, dims: Dims) -> Array:
+        return np.broadcast_to(operand[self.along(dims)], self.shape)
+
+
+class _Chunk:
+    """One chunk of each of a sampler's operands.
+
+    A kernel adds up the corners where they lie. Only where that cannot be done are they listed and
+    then taken: from a file, in whole columns, or to see what is wrong with their values.
+    """
+
+    def __init__(self, sampler: Sampler, origin: Sizes, operands: Sequence[Array | StoredChunk]):
+        self.sampler, self.origin, self.values = sampler, origin, operands[0]
+        self.shape = dict(sampler.sizes)
+        for dims, operand in zip(sampler.dims, operands, strict=True):
+            self.shape.update(zip(dims, operand.shape, strict=True))
+        others = [(np.asarray(a), d) for a, d in zip(operands[1:], sampler.dims[1:], strict=True)]
+        mask_count = len(others) - len(sampler.terms)
+        self.masks, self.terms = others[:mask_count], others[mask_count:]
+        extra_shape = [self.shape[dim] for dim in sampler.extra]
+        self.extra_count = math.prod(extra_shape)
+        extras = np.indices(extra_shape).reshape(-1, self.extra_count)
+        self.extras = dict(zip(sampler.extra, extras, strict=True))
+        self.searched: set[tuple[int, ...]] = set()  # the maps in which land was sought
+
+    def sums(self, visits: Sequence[_Visit]) -> list[Array]:
+        """For each visit, its values at each position along the extra dimensions."""
+        needed = sum(len(visit.chosen) * self._values_each(visit) for visit in visits)
+        if isinstance(self.values, StoredChunk) and needed * _SPARSE < math.prod(self.values.shape):
+            return list(self._from_file(self.values, visits))
+        values = self.values = np.asarray(self.values)
+        if values.dtype.kind != "f" or values.itemsize < 4 or not values.dtype.isnative:
+            return [self._by_listing(values, visit) for visit in visits]
+        return [
+            (self._by_listing if v.takes_columns else self._in_place)(values, v) for v in visits
+        ]
+
+    def _values_each(self, visit: _Visit) -> int:
+        levels = self.shape[self.sampler.axes[1][0]] if visit.takes_columns else 1
+        return visit.corner_count * self.extra_count * levels
+
+    def _within(self, dims: Dims, stencil: Stencil) -> tuple[dict[Hashable, Array], Array]:
+        """A stencil's positions in this chunk, and its weights, which are zero outside it."""
+        positions, weight = _positions(stencil.index, dims, self.sampler.sizes), stencil.weight
+        for dim in dims:
+            if self.shape[dim] < self.sampler.sizes[dim]:
+                own = positions[dim] - self.origin[dim]
+                is_inside = (own >= 0) & (own < self.shape[dim])
+                positions[dim], weight = own * is_inside, weight * is_inside
+        return positions, weight
+
+    def _in_place(self, values: Array, visit: _Visit) -> Array:
+        guard, stencils = self.sampler.guard, visit.stencils
+        low, high = (guard.possible.low, guard.possible.high) if guard.possible else (np.nan,) * 2
+        doubtful = float(low), float(high), 0.0 if guard.map_dims else np.nan
+        sums, in_doubt = self._interpolated(values, self.sampler.dims[0], stencils, doubtful)
+        for mask, dims in self.masks:
+            is_masked = self._interpolated(mask, dims, stencils, (np.nan, np.nan, 0.0))[1]
+            np.putmask(sums, is_masked, np.nan)
+            in_doubt &= ~is_masked
+        if in_doubt.any():
+            self._by_listing(values, visit[in_doubt.any(axis=0)])  # raises, if they are wrong
+        return sums
+
+    def _interpolated(
+        self,
+        operand: Array,
+        dims: Dims,
+        stencils: list[tuple[Stencil, Array]],
+        doubtful: tuple[float, float, float],
+    ) -> tuple[Array, Array]:
+        """The sums, and whether each has a value below, above or equal to the `doubtful` three."""
+        from oceanverify.compiled import flat_memory  # loads Numba
+        from oceanverify.pairing import kernels
+
+        memory, start, own_strides = flat_memory(operand)
+        strides = dict(zip(dims, own_strides, strict=True))
+
+        def offsets(positions: Mapping[Hashable, Array], shape: tuple[int, ...]) -> Array:
+            parts = (at * np.int64(strides.get(dim, 0)) for dim, at in positions.items())
+            return sum(parts, np.zeros(shape, np.int64))
+
+        arguments = []
+        for axis, (stencil, targets) in zip(self.sampler.axes[:2], stencils, strict=False):
+            every = Stencil.picking(np.arange(math.prod(self.sampler.sizes[dim] for dim in axis)))
+            positions, weight = self._within(axis, every)
+            table = np.where(weight > 0, offsets(positions, weight.shape), kernels.OUTSIDE)[0]
+            arguments += [stencil.index, stencil.weight, targets, table]
+        map_dims, (cells, sites) = self.sampler.axes[2], stencils[2]
+        if not self._is_flat(map_dims, strides):
+            positions, weight = self._within(map_dims, cells[sites])
+            cells = Stencil(offsets(positions, weight.shape), weight)
+            sites = np.arange(len(sites), dtype=np.int32)
+        starts = start + offsets(self.extras, (self.extra_count,))
+        return kernels.interpolate(
+            memory, starts, *arguments, cells.index, cells.weight, sites, *doubtful
+        )
+
+    def _is_flat(self, dims: Dims, strides: Sizes) -> bool:
+        """Whether the flat positions along some dimensions are also their offsets in memory."""
+        sizes = [self.sampler.sizes[dim] for dim in dims]
+        return all(
+            size == 1 or (self.shape[dim], strides.get(dim)) == (size, math.prod(sizes[n + 1 :]))
+            for n, (dim, size) in enumerate(zip(dims, sizes, strict=True))
+        )
+
+    def _corners(self, visit: _Visit) -> _Corners:
+        weight, positions = np.ones(()), {}  # along the corners of each stencil, and the probes
+        for n, (stencil, targets) in enumerate(visit.stencils):
+            shape = (-1, *[1] * (2 - n), len(targets))
+            own, own_weight = self._within(self.sampler.axes[n], stencil[targets])
+            weight = weight * own_weight.reshape(shape)
+            positions |= {dim: at.reshape(shape) for dim, at in own.items() if self.shape[dim] > 1}
+        is_used = weight > 0
+
+        def listed(values: Array) -> Array:
+            return np.broadcast_to(values, is_used.shape)[is_used]
+
+        positions = {dim: listed(at)[:, None] for dim, at in positions.items()}
+        positions |= {dim: at[:, None, None] for dim, at in self.extras.items()}
+        levels = np.zeros(1, int)
+        if visit.takes_columns:
+            (dim,) = self.sampler.axes[1]
+            levels = positions[dim] = np.arange(self.shape[dim])
+        probe = listed(np.arange(len(visit.chosen)))
+        size = self.extra_count, len(probe), len(levels)
+        return _Corners(visit, probe, weight[is_used], positions, size)
+
+    def _from_file(self, stored: StoredChunk, visits: Iterable[_Visit]) -> Iterator[Array]:
+        """All in one request, so that the file is decompressed once."""
+        lists, dims = [self._corners(visit) for visit in visits], self.sampler.dims[0]
+        each = ([np.broadcast_to(at, own.shape).ravel() for at in own.along(dims)] for own in lists)
+        picked = stored.pick([np.concatenate(axis) for axis in zip(*each, strict=True)])
+        ends = np.cumsum([math.prod(corners.shape) for corners in lists])
+        for corners, values in zip(lists, np.split(picked, ends[:-1]), strict=True):
+            yield self._summed(corners, values.reshape(corners.shape))
+
+    def _by_listing(self, values: Array, visit: _Visit) -> Array:
+        step, sums = max(_BATCH // self._values_each(visit), 1), []
+        for start in range(0, len(visit.chosen), step):
+            corners = self._corners(visit[start : start + step])
+            sums.append(self._summed(corners, corners.take(values, self.sampler.dims[0])))
+        return np.concatenate(sums, axis=1)
+
+    def _summed(self, corners: _Corners, values: Array) -> Array:
+        values = np.where(is_present(values), values, np.nan).astype(np.float64)
+        for mask, dims in self.masks:
+            values[~corners.take(mask, dims)] = np.nan
+        self.sampler.guard.refuse_impossible(values)
+        if self.sampler.guard.map_dims and not values.all():
+            self._refuse_land_zeros(corners, values == 0)
+        if corners.visit.takes_columns:
+            return self._summed_columns(corners, values)
+        count = len(corners.visit.chosen)
+        return np.array(
+            [np.bincount(corners.probe, v[:, 0] * corners.weight, count) for v in values]
+        )
+
+    def _summed_columns(self, corners: _Corners, values: Array) -> Array:
+        from oceanverify.pairing import kernels  # loads Numba
+
+        sampler, visit = self.sampler, corners.visit
+        named = zip(sampler.terms, self.terms, strict=True)
+        terms = {role: term[corners.along(dims)].astype(np.float64) for role, (term, dims) in named}
+        with np.errstate(all="ignore"):  # land may have no depth
+            depths = np.broadcast_to(level_depths(sampler.formula, terms), values.shape).copy()
+        wanted = np.asarray(visit.placed.sites.depth, np.float64)[visit.outputs]
+        edges = np.append(0, np.cumsum(visit.counts))
+        return kernels.in_columns(
+            values, depths, corners.weight, corners.probe, edges, wanted, sampler.has_top
+        )
+
+    def _refuse_land_zeros(self, corners: _Corners, is_zero: Array) -> None:
+        """Searches each map in which a zero was met, once."""
+        guard, dims = self.sampler.guard, self.sampler.dims[0]
+        others = tuple(dim for dim in dims if dim not in guard.map_dims)
+        places = [np.broadcast_to(at, is_zero.shape)[is_zero] for at in corners.along(others)]
+        maps = set(zip(*(at.tolist() for at in places), strict=True)) if others else {()}
+        for place in maps - self.searched:
+            at = {dim: slice(n, n + 1) for dim, n in zip(others, place, strict=True)}
+            one = np.asarray(self.values[tuple(at.get(dim, slice(None)) for dim in dims)])
+            if not np.nan_to_num(one).any():  # a level of zeros alone shows nothing by itself
+                guard.refuse_land_zeros(np.asarray(self.values), dims)
+                self.searched.update(np.ndindex(*(self.shape[dim] for dim in others)))
+                return
+            guard.refuse_land_zeros(one, dims)
+            self.searched.add(place)

@@ -7,11 +7,9 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.units import is_present
 from oceanverify.deferred import elementwise, part
-from oceanverify.description import Description, DescriptionError, refuse_zero_patches
+from oceanverify.description import Description, PossibleRange, refuse_zero_patches
 from oceanverify.pairing.vertical import Levels
-from oceanverify.spelling import declaration
 
 Array = np.ndarray
 _SAMPLED_ROWS = 16  # after a first map has been searched for zeros, one row in this many is
@@ -23,8 +21,7 @@ class Guard:
     """The checks of one variable. By default there are none."""
 
     name: Hashable = None
-    possible: tuple[float, float] | None = None
-    complaint: tuple[str, str] = ("", "")  # the words before and after an impossible value
+    possible: PossibleRange | None = None
     map_dims: tuple[Hashable, ...] = ()  # given if zeros could be land
     level: tuple[Hashable, int] | None = None  # its dimension of levels, and 1 if they go down
 
@@ -34,39 +31,17 @@ class Guard:
         quantity, units = source.quantity or target.quantity, source.units or target.units
         if source.quantity is None and quantity and quantity.zero_is_land:
             source = replace(source, attrs=dict([*source.attrs.items(), *quantity.attrs.items()]))
-        guard = cls(source.name)
+        guard = cls(source.name, PossibleRange.of(quantity, units, source.label, source.name))
         if source.position and source.land.unmarked:
             guard = replace(guard, map_dims=source.position.dims[-2:])
             has_depths = source.vertical and source.vertical.kind in ("depth", "pressure")
             if has_depths and (levels := Levels.of(source)) and levels.dim:
                 guard = replace(guard, level=(levels.dim, -1 if levels.top else 1))
-        if quantity is None or (possible := quantity.possible_in(units)) is None:
-            return guard
-        label = source.label
-        own = ... if source.name is None else {source.name: ...}
-        complaint = (
-            f"{source.whose[0].upper()}{source.whose[1:]} holds the impossible value",
-            f"{quantity.name.replace('_', ' ')} lies between {possible[0]:g} and {possible[1]:g}"
-            f"{f' {units}' if units else ''}. If the model has not blown up, a label is wrong: give"
-            f" the true units with {declaration(label, units=own)}, the true quantity with"
-            f" {declaration(label, quantity=own)}, or the value on land with"
-            f" {declaration(label, land=...)}.",
-        )
-        return replace(guard, possible=possible, complaint=complaint)
+        return guard
 
-    def refuse_impossible(self, values: Array, weights: Array | None = None) -> None:
-        """`weights` lie along the first axes, and a value with none does not matter."""
-        if self.possible is None or not values.size:
-            return
-        low, high = self.possible
-        if not (np.fmin.reduce(values, None) < low or np.fmax.reduce(values, None) > high):
-            return
-        wrong = ((values < low) | (values > high)) & is_present(values)
-        if weights is not None:
-            wrong &= np.expand_dims(weights, tuple(range(weights.ndim, values.ndim))) > 0
-        if wrong.any():
-            before, after = self.complaint
-            raise DescriptionError(f"{before} {values[wrong][0]:g}: {after}")
+    def refuse_impossible(self, values: Array) -> None:
+        if self.possible is not None:
+            self.possible.refuse(values)
 
     def refuse_land_zeros(self, values: Array, dims: Sequence[Hashable]) -> None:
         if not self.map_dims or not set(self.map_dims) <= set(dims):

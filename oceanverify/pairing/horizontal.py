@@ -12,7 +12,7 @@ from oceanverify import chunks
 from oceanverify.cf.sphere import EARTH_RADIUS, unit_vectors
 from oceanverify.chunks import token
 from oceanverify.description import Description
-from oceanverify.pairing.stencil import Factor, Stencil, along_axis
+from oceanverify.pairing.stencil import Stencil, along_axis, product
 from oceanverify.spelling import typed
 
 Array = np.ndarray
@@ -23,7 +23,7 @@ _MOST_STATIONS = 5000  # more places than this, without names, are a mesh that l
 
 @dataclass(frozen=True)
 class Locator:
-    """Gives stencils whose product interpolates a forecast to some positions.
+    """Gives the stencil, over a flattened map, that interpolates it to some positions.
 
     Locators of the same grid are equal, so that its search tree is built once.
     """
@@ -43,17 +43,18 @@ class Locator:
     def __dask_tokenize__(self) -> str:
         return self.digest
 
-    def __call__(self, longitude: Array, latitude: Array) -> list[Factor]:
+    def __call__(self, longitude: Array, latitude: Array, nearest: bool = False) -> Stencil:
         if self.layout == "regular":
-            axes = (self.latitude, latitude, "latitude"), (self.longitude, longitude, "longitude")
-            return [(d, along_axis(own.ravel(), wanted, kind)) for (d, own), wanted, kind in axes]
+            rows = along_axis(self.latitude[1].ravel(), latitude, "latitude")
+            columns = along_axis(self.longitude[1].ravel(), longitude, "longitude")
+            axes = (rows.nearest(), columns.nearest()) if nearest else (rows, columns)
+            return product(*axes, self.longitude[1].size)
         if self.layout == "stations":
-            nearest = nearest_places(self.positions(), (longitude, latitude), 1)[0]
-            return [(tuple(self.sizes), Stencil.picking(nearest[0]))]
+            return Stencil.picking(nearest_places(self.positions(), (longitude, latitude), 1)[0][0])
         cell, stencil = search_tree(self).stencil(longitude, latitude)
         if self.owners is not None:
-            stencil = Stencil.picking(np.where(cell < 0, -1, self.owners[cell]))
-        return [(tuple(self.sizes), stencil)]
+            return Stencil.picking(np.where(cell < 0, -1, self.owners[cell]))
+        return stencil.nearest() if nearest else stencil
 
     def positions(self) -> tuple[Array, Array]:
         """The longitude and latitude of each point of the map, flattened."""

@@ -9,6 +9,8 @@ from oceanverify.cf.units import LARGEST_VALUE
 from oceanverify.compiled import kernel, step
 
 Array = np.ndarray
+OUTSIDE = -(1 << 62)  # in place of an offset
+_BATCH = 512  # probes
 _ON_EDGE = 1e-9  # of a cell: nearer than this, the far corners carry no weight
 _WIDEST_FLAT_CELL = 20.0  # degrees of longitude; wider cells lie near a pole
 
@@ -59,64 +61,185 @@ def bracket(
         weight[0, i], weight[1, i] = 1 - fraction, fraction
 
 
+@kernel
+def by_chunk(probes: Array, chunks: Array, count: int) -> tuple[Array, Array]:
+    """The probes in order of chunks, each once for every chunk that holds one of its corners.
+
+    `chunks` is (corners, probes), and negative for a corner without weight. The second result says
+    where the share of each of `count` chunks starts, and where the last ends.
+    """
+    edges, latest = np.zeros(count + 2, np.int64), np.full(count, -1)
+    for i in range(probes.size):
+        for corner in range(len(chunks)):
+            chunk = chunks[corner, i]
+            if chunk >= 0 and latest[uint64(chunk)] != i:
+                latest[uint64(chunk)] = i
+                edges[uint64(chunk + 2)] += 1
+    for chunk in range(count):
+        edges[chunk + 2] += edges[chunk + 1]
+        latest[chunk] = -1
+    ordered = np.empty(edges[-1], probes.dtype)
+    for i in range(probes.size):
+        for corner in range(len(chunks)):
+            chunk = chunks[corner, i]
+            if chunk >= 0 and latest[uint64(chunk)] != i:
+                latest[uint64(chunk)] = i
+                ordered[uint64(edges[uint64(chunk + 1)])] = probes[i]
+                edges[uint64(chunk + 1)] += 1
+    return ordered, edges[:-1]
+
+
 @step
-def _weighted(value: float, weight: float) -> float:
+def _along(
+    offsets: Array, weights: Array, index: Array, weight: Array, targets: Array, table: Array
+) -> bool:
+    """Writes one corner's offsets and weights along an axis. False if none has weight."""
+    is_used = False
+    for i in range(targets.size):
+        offset = table[uint64(index[uint64(targets[i])])]
+        is_inside = offset != OUTSIDE
+        offsets[i], weights[i] = offset * is_inside, weight[uint64(targets[i])] * is_inside
+        is_used |= weights[i] > 0
+    return is_used
+
+
+@step
+def _add(
+    sums: Array,
+    in_doubt: Array,
+    values: Array,
+    weights: Array,
+    low: float,
+    high: float,
+    zero: float,
+) -> None:
     """A missing value spoils a sum only if it has weight."""
-    term = weight * value if abs(value) < LARGEST_VALUE else np.nan
-    return term if weight != 0 else 0.0
+    for i in range(sums.size):
+        value = values[i] if abs(values[i]) < LARGEST_VALUE else np.nan
+        value = value if weights[i] > 0 else np.nan
+        in_doubt[i] |= (value < low) | (value > high) | (value == zero)
+        sums[i] += weights[i] * value if weights[i] > 0 else 0.0
 
 
 @kernel
-def weighted_sums(values: Array, weights: Array) -> Array:
-    """Sums over the first axis."""
-    total = np.zeros(values.shape[1])
-    for corner in range(len(values)):
-        for i in range(total.size):
-            total[i] += _weighted(values[corner, i], weights[corner, i])
-    return total
+def interpolate(
+    memory: Array,
+    starts: Array,
+    step_index: Array,
+    step_weight: Array,
+    moments: Array,
+    step_offsets: Array,
+    level_index: Array,
+    level_weight: Array,
+    level_targets: Array,
+    level_offsets: Array,
+    cell_offsets: Array,
+    cell_weight: Array,
+    sites: Array,
+    low: float,
+    high: float,
+    zero: float,
+) -> tuple[Array, Array]:
+    """Weighted sums over the steps, levels and cells of some probes, from each of the `starts`.
+
+    The three stencils come with the target that each probe has in them. The offset in `memory` of
+    each step and level is looked up, and is OUTSIDE if the chunk lacks it. The second result is
+    true where a value with weight is below `low`, above `high`, or equal to `zero`.
+    """
+    sums = np.zeros((starts.size, sites.size))
+    in_doubt = np.zeros(sums.shape, np.bool_)
+    # Short loops over a batch that stays in cache are far quicker than one loop that does it all.
+    at_step, at_level = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64)
+    of_step, of_level = np.empty(_BATCH), np.empty(_BATCH)
+    values, weights = np.empty(_BATCH), np.empty(_BATCH)
+    for first in range(0, sites.size, _BATCH):
+        batch = slice(first, first + _BATCH)
+        own = sites[batch]
+        for t in range(len(step_index)):
+            steps = step_index[t], step_weight[t], moments[batch], step_offsets
+            if not _along(at_step, of_step, *steps):
+                continue
+            for z in range(len(level_index)):
+                levels = level_index[z], level_weight[z], level_targets[batch], level_offsets
+                if not _along(at_level, of_level, *levels):
+                    continue
+                for i in range(own.size):
+                    at_level[i] += at_step[i]
+                    of_level[i] *= of_step[i]
+                for row in range(starts.size):
+                    for corner in range(len(cell_offsets)):
+                        start, offset, weight = (
+                            starts[row],
+                            cell_offsets[corner],
+                            cell_weight[corner],
+                        )
+                        for i in range(own.size):
+                            site = uint64(own[i])
+                            values[i] = memory[uint64(start + at_level[i] + offset[site])]
+                            weights[i] = of_level[i] * weight[site]
+                        _add(
+                            sums[row, batch], in_doubt[row, batch], values, weights, low, high, zero
+                        )
+    return sums, in_doubt
 
 
 @kernel
-def add_at(total: Array, positions: Array, values: Array) -> None:
-    """`total[:, positions] += values`, several times faster."""
+def add_at(total: Array, is_begun: Array, positions: Array, values: Array) -> None:
+    """`total[:, positions] += values`, in which a total that is not yet begun counts as zero."""
     for row in range(len(total)):
         for i in range(positions.size):
-            total[row, uint64(positions[i])] += values[row, i]
+            at = uint64(positions[i])
+            total[row, at] = values[row, i] + (total[row, at] if is_begun[at] else 0.0)
+    for i in range(positions.size):
+        is_begun[uint64(positions[i])] = True
 
 
 @kernel
-def between(columns: Array, upper: Array, fraction: Array) -> Array:
-    """In each row, the values a `fraction` of the way from `upper` to the next; NaN at -1."""
-    values = np.empty((len(columns), upper.size))
+def between_levels(columns: Array, origins: Array, counts: Array, ranks: Array) -> Array:
+    """Each row's values at some fractional ranks; NaN where those are not finite.
+
+    Each site has `counts` of the ranks, and its level of rank 0 would stand at its origin.
+    """
+    values = np.empty((len(columns), ranks.size))
     for row in range(len(columns)):
-        for i in range(upper.size):
-            value = columns[row, uint64(upper[i])] if upper[i] >= 0 else np.nan
-            if fraction[i] > 0:
-                value += fraction[i] * (columns[row, uint64(upper[i] + 1)] - value)
-            values[row, i] = value
+        column, out, end = columns[row], values[row], uint64(0)
+        for site in range(counts.size):
+            start, end = end, end + uint64(counts[site])
+            for i in range(start, end):
+                value = np.nan
+                if abs(ranks[i]) < np.inf:
+                    upper = int(ranks[i])
+                    fraction, at = ranks[i] - upper, uint64(origins[site] + upper)
+                    value = column[at]
+                    if fraction > 0:
+                        value += fraction * (column[at + uint64(1)] - value)
+                out[i] = value
     return values
 
 
 @kernel
 def in_columns(
-    values: Array, depths: Array, weights: Array, counts: Array, wanted: Array, has_top: bool
+    values: Array,
+    depths: Array,
+    weights: Array,
+    probes: Array,
+    edges: Array,
+    wanted: Array,
+    has_top: bool,
 ) -> Array:
     """Weighted sums over corners, each of whose columns is first taken to the wanted depths.
 
-    `values` and `depths` are (corners, places, levels), and each place has `counts` of the wanted
-    depths. If the model's top level is among them, it stands for the water above it. Levels without
-    a depth are passed over.
+    `values` and `depths` are (rows, corners, levels). Each corner belongs to one of the `probes`,
+    whose wanted depths lie between two `edges`. If the model's top level is among the levels, it
+    stands for the water above it. Levels without a depth are passed over.
     """
-    total, end = np.zeros(wanted.size), 0
+    total = np.zeros((len(values), wanted.size))
     ticks, known = np.empty(values.shape[2]), np.empty(values.shape[2])
-    for place in range(counts.size):
-        start, end = end, end + counts[place]
-        for corner in range(len(values)):
-            if weights[corner, place] == 0:
-                continue
-            size = _downward(values[corner, place], depths[corner, place], known, ticks)
+    for row in range(len(values)):
+        for corner in range(probes.size):
+            size = _downward(values[row, corner], depths[row, corner], known, ticks)
             upper = 0
-            for i in range(start, end):
+            for i in range(edges[probes[corner]], edges[probes[corner] + 1]):
                 depth, value = wanted[i], np.nan
                 if size and depth <= ticks[size - 1] + 1e-6 and (has_top or depth >= ticks[0]):
                     upper = upper if ticks[upper] <= depth else 0
@@ -126,7 +249,7 @@ def in_columns(
                     if upper + 1 < size and depth > ticks[upper]:
                         share = (depth - ticks[upper]) / (ticks[upper + 1] - ticks[upper])
                         value += share * (known[upper + 1] - value)
-                total[i] += weights[corner, place] * value
+                total[row, i] += weights[corner] * value
     return total
 
 
@@ -136,7 +259,7 @@ def _downward(values: Array, depths: Array, known: Array, ticks: Array) -> int:
     size = 0
     for level in range(depths.size):
         if abs(depths[level]) < LARGEST_VALUE:
-            ticks[size], known[size] = depths[level], _weighted(values[level], 1.0)
+            ticks[size], known[size] = depths[level], values[level]
             size += 1
     if size and ticks[0] > ticks[size - 1]:
         for low in range(size // 2):
@@ -183,77 +306,6 @@ def crowded(first: Array, second: Array) -> Array:
 def _slot(first: int, second: int, bits: int) -> tuple[np.uint64, np.uint64]:
     slot = _mixed(_mixed(uint64(first)) ^ uint64(second)) >> uint64(64 - bits)
     return slot >> uint64(6), uint64(1) << (slot & uint64(63))
-
-
-@kernel
-def with_corners(
-    offsets: Array, weights: Array, chosen: Array, index: Array, weight: Array, axes: Array
-) -> tuple[Array, Array]:
-    """Offsets in a chunk and their weights, (corners, targets), combined with a further stencil's.
-
-    `axes` has a row for each dimension of that stencil, last first: its size, and the chunk's
-    start, length and step along it. Corners outside the chunk get no weight.
-    """
-    count = chosen.size
-    # A chunk that is one step thick holds at most one of the corners.
-    corners = 1 if axes[:, 2].max() == 1 else len(index)
-    own, share = np.zeros((corners, count), np.int64), np.zeros((corners, count))
-    start, length, stride = axes[-1, 1], axes[-1, 2], axes[-1, 3]
-    for corner in range(len(index)):
-        row = min(corner, corners - 1)
-        for i in range(count):
-            target = uint64(chosen[i])
-            rest, offset, inside = np.int64(index[corner, target]), 0, True
-            for axis in range(len(axes) - 1):
-                rest, position = divmod(rest, axes[axis, 0])
-                inside &= uint64(position - axes[axis, 1]) < uint64(axes[axis, 2])
-                offset += (position - axes[axis, 1]) * axes[axis, 3]
-            inside &= uint64(rest - start) < uint64(length)
-            own[row, i] = (offset + (rest - start) * stride) * inside
-            share[row, i] += weight[corner, target] * inside
-    shape = (len(offsets) * corners, count)
-    new_offsets, new_weights = np.empty(shape, np.int64), np.empty(shape)
-    for earlier in range(len(offsets)):
-        for corner in range(corners):
-            row = earlier * corners + corner
-            for i in range(count):
-                new_offsets[row, i] = offsets[earlier, i] + own[corner, i]
-                new_weights[row, i] = weights[earlier, i] * share[corner, i]
-    return new_offsets, new_weights
-
-
-@kernel
-def reach(
-    points: Array, chunks: Array, index: Array, weight: Array, outer: Array, inner: Array
-) -> tuple[Array, Array]:
-    """Each point again for each chunk in which its stencil has a weighted corner.
-
-    `outer` and `inner` hold what a position along either of the stencil's axes adds to a chunk's
-    number.
-    """
-    size = points.size * len(index)
-    new_points, new_chunks, count = np.empty(size, np.int32), np.empty(size, np.int32), 0
-    for i in range(points.size):
-        first = count
-        for corner in range(len(index)):
-            at = index[corner, points[i]]
-            row, column = divmod(at, inner.size) if inner.size > 1 else (at, 0)
-            new_points[count], new_chunks[count] = points[i], chunks[i] + outer[row] + inner[column]
-            fresh = weight[corner, points[i]] > 0
-            for earlier in range(first, count):
-                fresh &= new_chunks[earlier] != new_chunks[count]
-            count += fresh
-    return new_points[:count], new_chunks[:count]
-
-
-@kernel
-def by_chunk(points: Array, chunks: Array, starts: Array) -> Array:
-    """The points in the order of their chunks, given where each chunk's share starts."""
-    ordered, free = np.empty_like(points), starts.copy()
-    for i in range(points.size):
-        ordered[free[chunks[i]]] = points[i]
-        free[chunks[i]] += 1
-    return ordered
 
 
 @step

@@ -18,7 +18,7 @@ from oceanverify.pairing.guard import Guard
 from oceanverify.pairing.resampling import (
     GAPS,
     NO_DATE,
-    Field,
+    MaskedField,
     Method,
     Resampled,
     Resampling,
@@ -157,9 +157,9 @@ def match_one(
     return Match(values, source, gaps, flags, labels, details, [*made, *resampling.notes, *notes])
 
 
-def _field(forecast: Chosen, target: Description) -> Field:
+def _field(forecast: Chosen, target: Description) -> MaskedField:
     source = forecast.description
-    return Field(forecast.array.variable, tuple(source.sea()), Guard.of(source, target))
+    return MaskedField(forecast.array.variable, tuple(source.sea()), Guard.of(source, target))
 
 
 def _as_output(variable: xr.Variable) -> xr.Variable:
@@ -173,7 +173,7 @@ def _not_all(*conditions: Array) -> Array:
 
 
 def _resampled(
-    field: Field, resampling: Resampling, source: Description, target: Description
+    field: MaskedField, resampling: Resampling, source: Description, target: Description
 ) -> Resampled:
     quantity = source.quantity or target.quantity
     if resampling.pick or quantity is None or not quantity.is_direction:
@@ -182,7 +182,9 @@ def _resampled(
     radians = units.conversion(source.units or target.units or "degree", "rad")[0]
     angles = field.guard.checked(field.masked())
     sine, cosine = (
-        resampling.apply(Field(elementwise(partial(_component, f, radians), angles, dtype=float)))
+        resampling.apply(
+            MaskedField(elementwise(partial(_component, f, radians), angles, dtype=float))
+        )
         for f in (np.sin, np.cos)
     )
     values = elementwise(partial(_angle, radians), sine.values, cosine.values, dtype=float)

@@ -2,8 +2,8 @@
 
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,11 +13,10 @@ from numpy.typing import DTypeLike
 from oceanverify import chunks
 from oceanverify.chunks import gathering, token
 from oceanverify.chunks.gathering import Chunking, Lazy, Place
-from oceanverify.pairing.gather import Itinerary, Sampler, itinerary
+from oceanverify.pairing.gather import Itinerary, Sampler
 from oceanverify.pairing.observations import Blocks
-from oceanverify.pairing.placement import Cells, Placement, Placer, Sites
+from oceanverify.pairing.placement import Cells, PlacedBlock, Placer, Sites
 from oceanverify.pairing.resampling import Memo
-from oceanverify.pairing.stencil import Stencil
 
 Array = np.ndarray
 Dims = tuple[Hashable, ...]
@@ -47,6 +46,9 @@ class _PerBlock:
             lambda: gathering.as_tasks(sites, token(chunks.in_threads(token, sites, threads))),
         )
 
+    def get(self, number: int) -> Any:
+        return self.held[number] if self.held else gathering.load_block([self.tasks], number)[0]
+
     def map(self, function: Callable[..., object], *others: "_PerBlock") -> "_PerBlock":
         """A function of each object. Other variables and models that ask for it get the same."""
         digest, inputs = token(function), (self, *others)
@@ -64,26 +66,6 @@ class _PerBlock:
         return self._mapped[key]
 
 
-@dataclass(frozen=True)
-class Survey:
-    """What a block of observations reaches of the forecast."""
-
-    has_times: bool
-    is_covered: bool  # by some step
-    has_places: bool
-    is_inside: bool
-    steps: Sequence[Array] = ()  # for each lead; known only for lazy blocks
-
-    @classmethod
-    def of(cls, sites: Sites, steps: Sequence[Stencil], cells: Cells | None) -> "Survey":
-        return cls(
-            sites.time is not None and not pd.isna(sites.time).all(),
-            any(stencil.found.any() for stencil in steps),
-            cells is not None and bool(cells.known.any()),
-            cells is not None and bool(cells.inside.any()),
-        )
-
-
 class Matchup:
     """Point observations, placed in one forecast."""
 
@@ -96,30 +78,55 @@ class Matchup:
         memo: Memo,
     ):
         """`columns` are those of the observations' coordinates that `Sites` holds."""
-        self._blocks, self._find_cells, self._placer = blocks, find_cells, placer
+        self._blocks, self._columns, self._placer, self._memo = blocks, columns, placer, memo
         key = "sites", tuple(columns), memo.key(*columns.values())
-        self._sites = memo.once(key, lambda: _PerBlock.sites(blocks, columns))
-        self._placements = self._sites.map(placer, self._sites.map(find_cells))
-        self.surveys = memo.once(self._placements, self._surveys)
+        sites = memo.once(key, lambda: _PerBlock.sites(blocks, columns))
+        self._placed = sites.map(placer, sites.map(find_cells))
         self._has_leads = bool(placer.schedule and placer.schedule.leads)
         self._leads = max(placer.schedule.leads, 1) if placer.schedule else 1
 
-    def _surveys(self) -> list[Survey]:
-        """Lazy coordinates are read once here, to learn which steps each block needs."""
-        if not self._blocks.are_lazy:
-            return [Survey.of(p.sites, p.steps, p.cells) for p in self._placements.held]
-        is_inside = False  # once one observation is, the rest need not be located yet
+    def unreached(self) -> str | None:
+        """ "time" or "space", if some observations have one and none has it in the forecast."""
+        return self._memo.once(("unreached", self._placed), self._find_unreached)
 
-        def survey(number: int) -> Survey:
-            nonlocal is_inside
-            (sites,) = gathering.load_block([self._sites.tasks], number)
-            steps = self._placer.steps(sites)
-            found = Survey.of(sites, steps, None if is_inside else self._find_cells(sites))
-            is_inside |= found.is_inside
-            reached = [np.flatnonzero(np.bincount(s.index[s.weight > 0])) for s in steps]
-            return replace(found, steps=reached)
+    def _find_unreached(self) -> str | None:
+        """Lazy blocks are read until one shows an overlap, which is nearly always the first."""
+        numbers = list(range(len(self._blocks.shapes)))
+        if self._blocks.are_lazy:
+            numbers.sort(key=lambda n: not any(map(len, self._steps_needed[n])))
+        has_times = is_covered = has_places = is_inside = False
+        for number in numbers:
+            placed: PlacedBlock = self._placed.get(number)
+            has_times |= placed.sites.time is not None and not pd.isna(placed.sites.time).all()
+            is_covered |= any(steps.found.any() for steps in placed.steps)
+            has_places |= placed.cells.known.any()
+            is_inside |= placed.cells.inside.any()
+            if is_covered and is_inside:
+                return None
+        if has_times and not is_covered:
+            return "time"
+        return "space" if has_places and not is_inside else None
 
-        return chunks.in_threads(survey, range(len(self._blocks.shapes)), chunks.thread_count())
+    @property
+    def _steps_needed(self) -> list[list[Array]]:
+        """For each lazy block and each lead, the steps that it may need."""
+        return self._memo.once(("steps", self._placed), self._find_steps_needed)
+
+    def _find_steps_needed(self) -> list[list[Array]]:
+        schedule, numbers = self._placer.schedule, range(len(self._blocks.shapes))
+        if schedule is None:
+            return [[np.zeros(1, int)] for _ in numbers]
+        timing = {n: c for n, c in self._columns.items() if n in ("time", "start", "end")}
+        summaries = self._blocks.summaries(timing["time"]) if len(timing) == 1 else None
+        sites = _PerBlock.sites(self._blocks, timing)
+
+        def of_block(number: int) -> list[Array]:
+            own = summaries[number] if summaries else None
+            if own and (steps := schedule.steps_between(own.first, own.last)) is not None:
+                return steps
+            return [stencil.sources for stencil in self._placer.steps(sites.get(number))[0]]
+
+        return chunks.in_threads(of_block, numbers, chunks.thread_count())
 
     def _labelled(self, data: "Array | Lazy", extra: Dims, by_lead: bool) -> xr.Variable:
         """From axes along the extra dimensions, the leads and the observations' dimensions."""
@@ -129,20 +136,20 @@ class Matchup:
 
     def per_observation(
         self,
-        function: Callable[[Placement, int], Array],
+        function: Callable[[PlacedBlock, int], Array],
         dtype: DTypeLike,
         *,
         lazy: bool,
         by_lead: bool = False,
     ) -> xr.Variable:
-        """`function(placement, lead)` for all blocks."""
+        """`function(placed, lead)` for all blocks."""
         leads = self._leads if by_lead else 1
         if lazy or self._blocks.are_lazy:
             observed = list(self._blocks.chunks.values())
-            tasks = gathering.from_plans(function, self._placements.tasks, leads, observed, dtype)
+            tasks = gathering.from_plans(function, self._placed.tasks, leads, observed, dtype)
             return self._labelled(tasks, (), by_lead)
-        held = self._placements.held
-        rows = [[function(placement, lead).ravel() for placement in held] for lead in range(leads)]
+        held = self._placed.held
+        rows = [[function(placed, lead).ravel() for placed in held] for lead in range(leads)]
         return self._labelled(
             np.block(rows).reshape(leads, *self._blocks.sizes.values()), (), by_lead
         )
@@ -154,7 +161,7 @@ class Matchup:
         results: int,
         only: Mapping[Hashable, int],
     ) -> list[xr.Variable]:
-        """Each result of a placement's rows. `only` holds the level, if just one is used."""
+        """Each result of a placed block's rows. `only` holds the level, if just one is used."""
         is_lazy = self._blocks.are_lazy or any(operand.chunks is not None for operand in operands)
         arrays = (self._lazily if is_lazy else self._in_memory)(sampler, operands, results, only)
         return [self._labelled(array, sampler.extra, by_lead=True) for array in arrays]
@@ -167,7 +174,9 @@ class Matchup:
         only: Mapping[Hashable, int],
     ) -> list[Array]:
         whole = {dim: (sampler.sizes[dim],) for dim in sampler.placed}
-        plans: Sequence[Itinerary] = self._placements.map(partial(itinerary, whole)).held
+        plans: Sequence[Itinerary] = self._placed.map(
+            partial(Itinerary.of, sampler.axes, whole)
+        ).held
         # Sliced first, since xarray may not have read the other levels yet.
         needed = {dim: slice(position, position + 1) for dim, position in only.items()}
         arrays = [operand.isel(needed, missing_dims="ignore").values for operand in operands]
@@ -177,7 +186,7 @@ class Matchup:
 
         def fill(number: int) -> None:
             (shares,) = sampler.shares(place, only, [plans[number]], arrays)
-            for row in plans[number].placement.rows:
+            for row in plans[number].visits:
                 own = {place: shares.pop(row)} if row in shares else {}
                 out = found[row[0]][..., row[1], starts[number] : starts[number + 1]]
                 out[...] = sampler.total(row, extra_shape, plans[number], own).reshape(out.shape)
@@ -193,15 +202,15 @@ class Matchup:
         only: Mapping[Hashable, int],
     ) -> list[Lazy]:
         named = [(operand.data, operand.dims) for operand in operands]
-        chunking = gathering.gathering_chunks(named, [sampler.level], only)
+        chunking = gathering.gathering_chunks(named, sampler.axes[1] if sampler.terms else (), only)
         placed = {dim: chunking[dim] for dim in sampler.placed}
-        plans = self._placements.map(partial(itinerary, placed))
-        needs = [plan.places() for plan in plans.held] or [
+        plans = self._placed.map(partial(Itinerary.of, sampler.axes, placed))
+        needs = [{row: list(own) for row, own in plan.visits.items()} for plan in plans.held] or [
             {
-                row: self._possible_places(placed, survey, row[1], only)
+                row: self._possible_places(placed, steps[row[1]], only)
                 for row in np.ndindex(results, self._leads)
             }
-            for survey in self.surveys
+            for steps in self._steps_needed
         ]
         observed = list(self._blocks.chunks.values())
         return gathering.gather_chunks(
@@ -209,7 +218,7 @@ class Matchup:
         )
 
     def _possible_places(
-        self, chunking: Chunking, survey: Survey, lead: int, only: Mapping[Hashable, int]
+        self, chunking: Chunking, steps: Array, only: Mapping[Hashable, int]
     ) -> list[Place]:
         """For a lazy block: every chunk of the steps that it needs."""
 
@@ -219,7 +228,7 @@ class Matchup:
         timed = self._placer.schedule.dims if self._placer.schedule else ()
         heads: list[Place] = [()]
         if timed:
-            along = np.unravel_index(survey.steps[lead], [sum(chunking[dim]) for dim in timed])
+            along = np.unravel_index(steps, [sum(chunking[dim]) for dim in timed])
             heads = sorted(set(map(tuple, np.transpose([*map(chunk_of, timed, along)]).tolist())))
         others = [
             chunk_of(dim, only[dim]).tolist() if dim in only else range(len(chunking[dim]))

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.chunks import load_coordinate, with_dims
-from oceanverify.chunks.gathering import Lazy, in_blocks
+from oceanverify.chunks.gathering import ChunkSummary, Lazy, in_blocks, summaries_of
 from oceanverify.description import Description
 
 Array = np.ndarray
@@ -85,6 +85,12 @@ class Blocks:
     def lazy(self, columns: Sequence[xr.Variable]) -> list[Lazy]:
         """Columns as Dask arrays with these blocks."""
         return in_blocks([(column.data, column.dims) for column in columns], self.chunks)
+
+    def summaries(self, time: xr.Variable, *places: xr.Variable) -> Sequence[ChunkSummary] | None:
+        """What was seen of each lazy block when it was opened, if that is still known."""
+        if not self.are_lazy or time.chunksizes != self.chunks:
+            return None
+        return summaries_of(time.data, [place.data for place in places])
 
     def split(self, columns: Sequence[xr.Variable]) -> list[list[Array]]:
         """Each block's part of each column, in memory."""

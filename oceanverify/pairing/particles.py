@@ -8,8 +8,7 @@ import numpy.typing as npt
 import xarray as xr
 
 from oceanverify.cf.calendars import DAY
-from oceanverify.cf.sphere import unit_vectors
-from oceanverify.derivation.geometry import distance_between
+from oceanverify.cf.sphere import distance_between, unit_vectors
 from oceanverify.derivation.inputs import Ingredients, QcRule
 from oceanverify.derivation.tracks import FASTEST_DRIFT, Tracks
 from oceanverify.pairing.advection import BEACHED, LOST, Flow, Flows, Paths, flows_of

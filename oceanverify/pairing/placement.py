@@ -1,30 +1,43 @@
-"""Where one block of observations lies among the forecast's steps, cells and levels.
+"""Where one block of observations lies among the forecast's steps, levels and cells.
 
 Neighbouring observations with one time and position, such as the levels of a profile, are a *site*.
-Times and positions are looked up once for each site. The forecast is then interpolated to *probes*:
+Neighbouring sites with one time, such as the pixels of a scan, are a *moment*. Cells are looked up
+once for each site, and steps once for each moment. The forecast is then interpolated to *probes*:
 the sites, on each of the forecast's levels that their observations span. The observations take
 their values from those few, by depth alone.
 """
 
-import functools
 import math
-from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from oceanverify.chunks.gathering import Row
-from oceanverify.pairing.horizontal import Locator
 from oceanverify.pairing.observations import flattened, run_starts
 from oceanverify.pairing.schedule import Schedule
-from oceanverify.pairing.stencil import Factor, Stencil, along_axis
+from oceanverify.pairing.stencil import Stencil, along_axis, ranges
 from oceanverify.pairing.times import Times
 from oceanverify.pairing.vertical import Levels
 
 Array = np.ndarray
 Dims = tuple[Hashable, ...]
+
+
+def _runs(columns: list[Array], size: int) -> tuple[Array | slice, Array | None]:
+    """The first of each run of equal rows, and its length; every row and None if runs are short."""
+    is_first = run_starts(columns) if columns else np.arange(size) == 0
+    if 2 * np.count_nonzero(is_first) > size:
+        return slice(None), None
+    first = np.flatnonzero(is_first)
+    return first, np.diff(first, append=size)
+
+
+def _owners(counts: Array | None) -> Array | None:
+    """The run that each row belongs to."""
+    return None if counts is None else np.arange(len(counts), dtype=np.int32).repeat(counts)
 
 
 @dataclass(frozen=True)
@@ -45,13 +58,9 @@ class Sites:
         """From one block's part of each column. The columns are named as the fields are."""
         shape, values = flattened(dims, list(columns.values()), parts)
         flat = dict(zip(columns, values, strict=True))
-        depth, size = flat.pop("depth", None), math.prod(shape)
-        is_first = run_starts(list(flat.values())) if flat else np.arange(size) == 0
-        if 2 * np.count_nonzero(is_first) > size:
-            return cls(shape, None, depth=depth, **flat)
-        first = np.flatnonzero(is_first)
-        each = {name: column[first] for name, column in flat.items()}
-        return cls(shape, np.diff(first, append=size), depth=depth, **each)
+        depth = flat.pop("depth", None)
+        first, counts = _runs(list(flat.values()), math.prod(shape))
+        return cls(shape, counts, depth=depth, **{name: v[first] for name, v in flat.items()})
 
     @property
     def size(self) -> int:
@@ -64,7 +73,7 @@ class Sites:
         return self.longitude, self.latitude
 
     def spread(self, values: Array) -> Array:
-        """Values of the sites, for each observation."""
+        """Values of the sites, along the last axis, for each observation."""
         return values if self.counts is None else values.repeat(self.counts, axis=-1)
 
 
@@ -72,130 +81,107 @@ class Sites:
 class Cells:
     """The forecast's cells at some sites. There is one choice, unless wet cells are sought."""
 
-    choices: list[list[Factor]]
+    choices: list[Stencil]
     known: Array  # whether each site has a position
     inside: Array
     measures: Array | None = None  # for each wet choice: a corner's weight, or a distance in km
 
 
-def cells_around(locate: Locator, nearest: bool, sites: Sites) -> Cells:
+def cells_around(locate: Callable[[Array, Array], Stencil], sites: Sites) -> Cells:
     longitude, latitude = sites.positions
-    factors = [(d, s.nearest() if nearest else s) for d, s in locate(longitude, latitude)]
-    inside = functools.reduce(np.logical_and, (stencil.found for _, stencil in factors))
-    return Cells([factors], np.isfinite(longitude) & (latitude >= -90) & (latitude <= 90), inside)
+    stencil = locate(longitude, latitude)
+    known = np.isfinite(longitude) & (latitude >= -90) & (latitude <= 90)
+    return Cells([stencil], known, stencil.found)
 
 
-def cells_along(kind: str, dims: Dims, ticks: Array, nearest: bool, sites: Sites) -> Cells:
+def cells_along(kind: str, ticks: Array, nearest: bool, sites: Sites) -> Cells:
     """For a forecast that has only a latitude, or only a longitude."""
     wanted = getattr(sites, kind)
     stencil = along_axis(ticks, wanted, kind)
-    factor = dims, stencil.nearest() if nearest else stencil
-    return Cells([[factor]], np.isfinite(wanted), stencil.found)
+    return Cells([stencil.nearest() if nearest else stencil], np.isfinite(wanted), stencil.found)
 
 
 def cells_anywhere(sites: Sites) -> Cells:
-    everywhere = np.ones(sites.size, bool)
-    return Cells([[]], everywhere, everywhere)
+    stencil = Stencil.picking(np.zeros(sites.size, int))
+    return Cells([stencil], stencil.found, stencil.found)
 
 
 @dataclass(frozen=True)
 class Probes:
-    """Places at which to interpolate the forecast, and how observations get values from them."""
+    """Places at which to interpolate the forecast."""
 
-    factors: Sequence[Factor]  # whose product is the interpolation
-    located: Array
-    # How many observations each probe stands for; None is one each.
-    repeats: Array | None = None
-    # On fixed levels: for each observation, the probe above it or -1, and the way to the next.
-    between: tuple[Array, Array] | None = None
-    # On levels that follow the terrain: each observation's depth. A probe then gives a result for
-    # each of its observations, since every corner has levels of its own.
-    depths: Array | None = None
-
-    @property
-    def size(self) -> int:
-        """The number of results."""
-        return len(self.located if self.depths is None else self.depths)
-
-    def counts(self, chosen: Array) -> Array:
-        """The number of results of each of some probes."""
-        if self.depths is None or self.repeats is None:
-            return np.ones(len(chosen), np.int64)
-        return self.repeats[chosen]
-
-    def result_count(self, chosen: Array) -> int:
-        return len(chosen) if self.size == len(self.located) else int(self.counts(chosen).sum())
-
-    def results(self, chosen: Array) -> Array:
-        """Where the results of some probes stand among all."""
-        if self.size == len(self.located):
-            return chosen
-        return _ranges(self._first_results[chosen], self.counts(chosen))
-
-    @cached_property
-    def _first_results(self) -> Array:
-        counts = self.counts(np.arange(len(self.located)))
-        return np.cumsum(counts) - counts
-
-    def spread(self, values: Array) -> Array:
-        """Values of the probes, for each result."""
-        return values if self.size == len(values) else values.repeat(np.asarray(self.repeats))
-
-    def at_observations(self, results: Array) -> Array:
-        from oceanverify.pairing import kernels  # loads Numba
-
-        if self.between is not None:
-            return kernels.between(results.reshape(-1, self.size), *self.between)
-        if self.repeats is None or self.depths is not None:
-            return results
-        return results.repeat(self.repeats, axis=-1)
-
-
-def _ranges(starts: Array, counts: Array) -> Array:
-    """The numbers from each start on, one run after another."""
-    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
+    site: Array | None  # of each probe; None if the probes are the sites
+    levels: Stencil  # for each probe, or one for all
+    to_observations: Callable[[Array], Array]  # from the probes' values, along the last axis
+    # Levels that follow the terrain differ from corner to corner. A probe then takes whole columns,
+    # and gives a value for each observation of its site.
+    takes_columns: bool = False
 
 
 @dataclass(frozen=True)
-class Placement:
-    """The probes of one block of observations, and what is known without the forecast's values.
+class PlacedBlock:
+    """A block of observations, with all that is known without the forecast's values.
 
-    A row's first number counts through the choices of cells, first at the observations' depths and
-    then, if those matter, at the top level, which tells land from the sea bed.
+    It has a row of values for each lead of each *result*. The results count through the choices of
+    cells: first at the observations' depths and then, if those matter, at the top level, which
+    tells land from the sea bed.
     """
 
     sites: Sites
     cells: Cells
-    steps: list[Stencil]  # for each lead; none if the forecast has no time
-    rows: dict[Row, Probes]
-    known: Array  # for each site: whether it has the time and position that are needed
-    too_shallow: Array | None = None  # for each observation
-    too_deep: Array | None = None
+    steps: list[Stencil]  # for each lead: the steps of each moment
+    moment: Array | None  # of each site; None if each is a moment of its own
+    known: Array  # whether each site has the time and position that are needed
+    probes: list[Probes]  # at depth, then at the top
+    ranks: Array | None  # of each observation, among fixed levels
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return self.sites.shape
+    def result_count(self) -> int:
+        return len(self.probes) * len(self.cells.choices)
+
+    def probes_of(self, result: int) -> Probes:
+        return self.probes[result // len(self.cells.choices)]
+
+    def located(self, result: int) -> Array:
+        """For each probe, whether it lies among the forecast's cells and levels."""
+        probes, choices = self.probes_of(result), self.cells.choices
+        located = self.known & choices[result % len(choices)].found
+        located = located if probes.site is None else located[probes.site]
+        return located if probes.levels.found.all() else located & probes.levels.found
+
+    def stencils(self, row: Row, chosen: Array) -> list[tuple[Stencil, Array]]:
+        """The steps, levels and cells of a row, each with its target for each `chosen` probe."""
+        result, lead = row
+        probes, choices = self.probes_of(result), self.cells.choices
+        site = chosen if probes.site is None else probes.site.take(chosen)
+        return [
+            (self.steps[lead], site if self.moment is None else self.moment.take(site)),
+            (probes.levels, chosen if len(probes.levels) > 1 else np.zeros(len(chosen), np.int32)),
+            (choices[result % len(choices)], site),
+        ]
+
+    def at_observations(self, values: Array) -> Array:
+        """Values of the sites, in the shape of the observations."""
+        return self.sites.spread(values).reshape(self.sites.shape)
+
+    def at_sites(self, values: Array) -> Array:
+        """Values of the moments, for each site."""
+        return values if self.moment is None else values[self.moment]
 
     def gap(self, reason: str, lead: int) -> Array:
         """Where observations have no forecast, for one of the reasons that coordinates give."""
         spread, depth = self.sites.spread, self.sites.depth
         known = spread(self.known) if depth is None else spread(self.known) & ~np.isnan(depth)
+        ranks = np.zeros(()) if self.ranks is None else self.ranks
         if reason == "no_position":
             where = ~known
         elif reason == "outside_period":
-            where = known & spread(~self.steps[lead].found)
+            where = known & spread(~self.at_sites(self.steps[lead].found))
         elif reason == "outside_domain":
-            outside = spread(~self.cells.inside)
-            where = known & (outside if self.too_shallow is None else outside | self.too_shallow)
+            where = known & (spread(~self.cells.inside) | (ranks == -np.inf))
         else:
-            where = (
-                known & spread(self.cells.inside) & (self.too_deep is not None and self.too_deep)
-            )
-        return where.reshape(self.shape)
-
-    def of_sites(self, values: Array) -> Array:
-        """Values of the sites, in the shape of the observations."""
-        return self.sites.spread(values).reshape(self.shape)
+            where = known & spread(self.cells.inside) & (ranks == np.inf)
+        return where.reshape(self.sites.shape)
 
 
 @dataclass(frozen=True)
@@ -207,81 +193,46 @@ class Placer:
     levels: Levels | None
     nearest_level: bool
 
-    def steps(self, sites: Sites) -> list[Stencil]:
-        if self.schedule is None or sites.time is None:
-            return []
-        edges = None if sites.start is None or sites.end is None else (sites.start, sites.end)
-        times = Times(sites.time, edges, self.are_means)
-        starts = run_starts([sites.time, *(edges or ())])
-        if 2 * np.count_nonzero(starts) > sites.size:
-            return self.schedule.stencils(times, points=True)
-        first = np.flatnonzero(starts)
-        counts = np.diff(first, append=sites.size)  # as the pixels of a scan share their time
-        return [each.repeated(counts) for each in self.schedule.stencils(times[first], points=True)]
-
-    def __call__(self, sites: Sites, cells: Cells) -> Placement:
-        steps, known = self.steps(sites), cells.known
-        if steps and sites.time is not None:
-            known = known & ~pd.isna(sites.time)
-        timing = [[(self.schedule.dims, s)] for s in steps] if self.schedule and steps else [[]]
-        levels, surface = self.levels, Probes([], known, sites.counts)
-        if levels is not None and levels.dim is not None:
-            top = Stencil.picking(np.full(sites.size, levels.top))
-            surface = replace(surface, factors=[((levels.dim,), top)])
-        kinds: list[tuple[Probes, Array | None]] = [(surface, None)]
-        shallow = deep = None
+    def __call__(self, sites: Sites, cells: Cells) -> PlacedBlock:
+        known = cells.known if sites.time is None else cells.known & ~pd.isna(sites.time)
+        levels, ranks = self.levels, None
+        top = Stencil.picking(np.array([levels.top if levels else 0]))
+        probes = [Probes(None, top, sites.spread)]
         if levels is not None and sites.depth is not None and not levels.is_surface:
             if levels.follow_terrain:
-                kinds.insert(0, (Probes([], known, sites.counts, depths=sites.depth), None))
+                probes.insert(0, Probes(None, top, np.asarray, takes_columns=True))
             else:
                 ranks = levels.ranks(sites.depth)
-                ranks = ranks.nearest() if self.nearest_level else ranks
-                shallow = ~ranks.found & (sites.depth < levels.depths[levels.top])
-                deep = ~ranks.found & ~shallow
-                kinds.insert(0, _on_levels(levels, ranks, sites, known))
-        rows = {}
-        for kind, (probes, counts) in enumerate(kinds):
-            in_time = [_repeated(factors, counts) for factors in timing]
-            for choice, factors in enumerate(cells.choices):
-                in_space = _repeated(factors, counts)
-                for lead, when in enumerate(in_time):
-                    row = kind * len(cells.choices) + choice, lead
-                    rows[row] = _with_factors(probes, when + in_space)
-        return Placement(sites, cells, steps, rows, known, shallow, deep)
+                ranks = np.ceil(ranks - 0.5) if self.nearest_level else ranks
+                probes.insert(0, _on_levels(levels, ranks, sites))
+        return PlacedBlock(sites, cells, *self.steps(sites), known, probes, ranks)
+
+    def steps(self, sites: Sites) -> tuple[list[Stencil], Array | None]:
+        """Each lead's steps for each moment, and the moment of each site."""
+        if self.schedule is None or sites.time is None:
+            return [Stencil.picking(np.zeros(1, int))], np.zeros(sites.size, np.int32)
+        edges = None if sites.start is None or sites.end is None else (sites.start, sites.end)
+        first, counts = _runs([sites.time, *(edges or ())], sites.size)
+        times = Times(sites.time, edges, self.are_means)[first]
+        return self.schedule.stencils(times, points=True), _owners(counts)
 
 
-def _repeated(factors: list[Factor], counts: Array | None) -> list[Factor]:
-    return factors if counts is None else [(dims, s.repeated(counts)) for dims, s in factors]
+def _on_levels(levels: Levels, ranks: Array, sites: Sites) -> Probes:
+    """The probes for observations that have these ranks among fixed levels."""
+    if sites.counts is not None and len(ranks):
+        first, last = np.cumsum(sites.counts) - sites.counts, len(levels.order) - 1
+        top = np.floor(np.fmin.reduceat(ranks, first)).clip(min=0)
+        bottom = np.ceil(np.fmax.reduceat(ranks, first)).clip(max=last)
+        counts = np.where(top <= bottom, bottom.clip(min=0) - top.clip(max=last) + 1, 0).astype(int)
+        top = np.where(counts > 0, top, 0).astype(int)
+        if 0 < counts.sum() < 2 * len(ranks):  # otherwise the profiles are coarser than the levels
+            origins = np.cumsum(counts) - counts - top
+            own = Stencil.picking(levels.order[ranges(top, counts)])
+            return Probes(_owners(counts), own, partial(_between, origins, sites.counts, ranks))
+    return Probes(_owners(sites.counts), levels.stencil(ranks), np.asarray)
 
 
-def _with_factors(probes: Probes, factors: list[Factor]) -> Probes:
-    located = probes.located
-    for _, stencil in factors:
-        located = located & stencil.found
-    along_dims = [factor for factor in (*factors, *probes.factors) if factor[0]]
-    return replace(probes, factors=along_dims, located=located)
+def _between(origins: Array, counts: Array, ranks: Array, values: Array) -> Array:
+    from oceanverify.pairing import kernels  # loads Numba
 
-
-def _on_levels(
-    levels: Levels, ranks: Stencil, sites: Sites, known: Array
-) -> tuple[Probes, Array | None]:
-    """The probes for fixed levels, and how many each site has.
-
-    `ranks` gives each observation's levels, counted from the top.
-    """
-    dims = () if levels.dim is None else (levels.dim,)
-    if sites.counts is not None and len(ranks.index) == 2:
-        # An observation that lies on a level needs no other.
-        upper = ranks.index[0] + (ranks.weight[0] == 0)
-        fraction = ranks.weight[1] * (ranks.weight[0] > 0)
-        first = np.cumsum(sites.counts) - sites.counts
-        top = np.minimum.reduceat(np.where(ranks.found, upper, len(levels.order)), first)
-        bottom = np.maximum.reduceat(np.where(ranks.found, upper + (fraction > 0), -1), first)
-        counts = np.maximum(bottom - top + 1, 0)
-        if 0 < counts.sum() < 2 * len(upper):  # otherwise the profiles are coarser than the levels
-            upper += sites.spread((np.cumsum(counts) - counts - top).astype(np.int32))
-            upper[~ranks.found] = -1
-            level = Stencil.picking(levels.order[_ranges(top, counts)])
-            return Probes([(dims, level)], known.repeat(counts), between=(upper, fraction)), counts
-    level = Stencil(levels.order[ranks.index], ranks.weight)
-    return Probes([(dims, level)], sites.spread(known) & ranks.found), sites.counts
+    return kernels.between_levels(values, origins, counts, ranks)

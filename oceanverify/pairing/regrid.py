@@ -21,7 +21,7 @@ from oceanverify.pairing.horizontal import (
     map_sizes,
     points_of,
 )
-from oceanverify.pairing.stencil import containing, product
+from oceanverify.pairing.stencil import containing
 from oceanverify.spelling import typed
 
 if TYPE_CHECKING:
@@ -79,13 +79,12 @@ def regridding(source: Description, target: Description, space: str) -> Regriddi
 def _interpolation(locate: Locator, wanted: Locator, nearest: bool) -> Regridding:
     from scipy import sparse
 
-    factors = [(d, s.nearest() if nearest else s) for d, s in locate(*wanted.positions())]
-    dims, stencil = product(factors, locate.sizes)
+    stencil = locate(*wanted.positions(), nearest)
     corners, count = stencil.index.shape
     entries = stencil.weight.T.ravel(), stencil.index.T.ravel(), np.arange(count + 1) * corners
     matrix = sparse.csr_array(entries, (count, math.prod(locate.sizes.values())))
     matrix.eliminate_zeros()  # so that only corners with weight can spread their NaN
-    return Regridding(matrix, dims, wanted.sizes)
+    return Regridding(matrix, tuple(locate.sizes), wanted.sizes)
 
 
 def _means(source: Description, target: Description) -> "sparse.csr_array":
@@ -113,7 +112,7 @@ def _means(source: Description, target: Description) -> "sparse.csr_array":
     covered = np.ones((len(south), len(west)), bool)
     for y, x in ((south, west), (south, east), (north, west), (north, east)):
         x, y = np.meshgrid(x, np.clip(y, -90, 90))
-        covered &= locate(x.ravel(), y.ravel())[0][1].found.reshape(covered.shape)
+        covered &= locate(x.ravel(), y.ravel()).found.reshape(covered.shape)
     areas = chunks.load_coordinate(source.cell_area())
     area = (areas if repeated is None else areas * ~repeated).set_dims(own).values.ravel()
     used = np.flatnonzero((row >= 0) & (column >= 0) & covered[row, column] & (area > 0))

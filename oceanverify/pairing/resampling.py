@@ -73,7 +73,7 @@ class Method:
 
 
 @dataclass(frozen=True)
-class Field:
+class MaskedField:
     """Values on the forecast's points. They are missing wherever one of `masks` is false."""
 
     values: xr.Variable
@@ -102,18 +102,19 @@ class Resampled:
 class Resampling:
     """How to bring any field on the forecast's points to the observations'."""
 
-    apply: Callable[[Field], Resampled]
+    apply: Callable[[MaskedField], Resampled]
     gaps: dict[str, xr.Variable] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     # Set where values are only picked, never mixed, so that flags and labels can follow them.
     # Its second argument is the value for points that the source does not cover.
     pick: Callable[[xr.Variable, object], xr.Variable] | None = None
     init: xr.Variable | None = None  # the start of each pair's run
-    no_overlap: NoOverlapError | None = None
+    # Gives the error, if the sides share no time or no place. It may read lazy observations.
+    no_overlap: Callable[[], NoOverlapError | None] = lambda: None
 
     def require_overlap(self) -> "Resampling":
-        if self.no_overlap:
-            raise self.no_overlap
+        if error := self.no_overlap():
+            raise error
         return self
 
 

@@ -14,7 +14,14 @@ from oceanverify.chunks import load_coordinate
 from oceanverify.deferred import take
 from oceanverify.description import Description
 from oceanverify.pairing.horizontal import is_regular
-from oceanverify.pairing.resampling import PLACE, Field, Method, Resampled, Resampling, kept_dims
+from oceanverify.pairing.resampling import (
+    PLACE,
+    MaskedField,
+    Method,
+    Resampled,
+    Resampling,
+    kept_dims,
+)
 from oceanverify.pairing.schedule import are_dated
 from oceanverify.pairing.stencil import FLOAT32_ROUNDING, linear
 from oceanverify.pairing.times import Times
@@ -95,8 +102,8 @@ def _from_points(source: Description, target: Description, method: Method) -> Re
         )
         pick = onward.pick
 
-        def apply(field: Field) -> Resampled:
-            return onward.apply(Field(arrange(field.masked(), np.nan), guard=field.guard))
+        def apply(field: MaskedField) -> Resampled:
+            return onward.apply(MaskedField(arrange(field.masked(), np.nan), guard=field.guard))
 
         return replace(onward, apply=apply, pick=pick and (lambda v, o: pick(arrange(v, o), o)))
     along = [k for k in kinds if source.dims_of(k) == dims and len(target.dims_of(k)) == 1]

@@ -22,6 +22,7 @@ from oceanverify.pairing.times import (
 from oceanverify.spelling import typed
 
 Array = np.ndarray
+_LONGEST_TRIED = np.timedelta64(60, "D")  # a longer period may be mostly without observations
 _SEASONS = ("DJF", "MAM", "JJA", "SON")
 _LEAP_YEAR = np.cumsum([0, 31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30])  # days before each month
 
@@ -187,6 +188,23 @@ class Schedule:
                 stencils.append(Stencil(own.astype(np.int32)[stencil.index], stencil.weight))
         return stencils
 
+    def steps_between(self, first: np.datetime64, last: np.datetime64) -> list[Array] | None:
+        """For each lead, every step that a point in a period may need. None if that is unclear.
+
+        A step serves one stretch of time, which holds its own middle or a midnight. So if that
+        stretch overlaps the period, one of the times that are tried here falls in both.
+        """
+        is_real = self.steps is None or self.steps.dates.dtype.kind == "M"
+        if not is_real or not last - first < _LONGEST_TRIED:
+            return None
+        tried = [np.arange(first.astype("M8[D]"), last.astype("M8[D]")) + 1]
+        if self.steps is not None:  # either side of a step, its run gives different neighbours
+            seconds = self.steps.centres[np.isfinite(self.steps.centres), None] + [-2, 0, 2]
+            tried.append(np.round(seconds.ravel() * 1e3).astype("M8[ms]"))
+        inner = [dates[(first < dates) & (dates < last)] for dates in tried]
+        times = Times(np.concatenate([[first, last], *inner]), is_mean=False)
+        return [stencil.sources for stencil in self.stencils(times, points=True)]
+
     def inits_for(self, stencil: Stencil) -> Array:
         """The start of the run that weighs most in each target."""
         assert self.inits is not None
@@ -271,4 +289,6 @@ def _within_runs(steps: Times, grid: Array, own: Array, wanted: Times, lead_step
     apart = seconds[beside] - seconds[here]
     fraction = np.divide(offset, apart, out=np.zeros(len(run)), where=beside != here)
     exists &= (fraction >= 0) & (fraction <= 1) & (np.abs(apart) <= GAP * lead_step)
-    return Stencil(np.stack([here, beside]), np.where(exists, [1 - fraction, fraction], 0))
+    return Stencil(
+        np.stack([here, beside], dtype=np.int32), np.where(exists, [1 - fraction, fraction], 0)
+    )

@@ -37,6 +37,10 @@ def repeats(
         [target.coords[target.axes["depth"]]] if "depth" in target.axes else []
     )
     blocks = Blocks.of(target, places)
+    summaries = blocks.summaries(*places)
+    suspects = summaries and [n for n, summary in enumerate(summaries) if summary.may_repeat]
+    if summaries and not suspects:
+        return None
     if not blocks.are_lazy:
         # Places settle nearly all, for every variable at once and without reading any values.
         key = "shared places", memo.key(*places)
@@ -44,7 +48,7 @@ def repeats(
             return None
     labels = [target.coords[name] for name in _IDENTITIES if name in target.coords]
     columns = [accepted(), values, *places[3:], *labels]
-    repeated = _among_sites(_repeated, blocks, _site_columns(target), columns)
+    repeated = _among_sites(_repeated, blocks, _site_columns(target), columns, suspects)
     return repeated if repeated.values.any() else None
 
 
@@ -125,9 +129,16 @@ def _below_the_top(sites: Array, accepted: Array, depth: Array) -> Array:
 
 
 def _among_sites(
-    rule: Rule, blocks: Blocks, site: list[xr.Variable], others: list[xr.Variable]
+    rule: Rule,
+    blocks: Blocks,
+    site: list[xr.Variable],
+    others: list[xr.Variable],
+    only: Sequence[int] | None = None,
 ) -> xr.Variable:
-    """A rule's answer for each observation. Lazy observations are read a block at a time."""
+    """A rule's answer for each observation. Lazy observations are read a block at a time.
+
+    If `only` some lazy blocks are given, nothing is left out of the others.
+    """
     free: set[Hashable] = {dim for column in others for dim in column.dims} - set(blocks.sizes)
     columns = [*site, *(column[dict.fromkeys(free & set(column.dims), 0)] for column in others)]
 
@@ -149,7 +160,9 @@ def _among_sites(
         seconds = _seconds(flat[0])
         return np.fmin.reduce(seconds, initial=np.inf), np.fmax.reduce(seconds, initial=-np.inf)
 
-    periods = np.array(chunks.in_threads(within, range(len(starts) - 1), chunks.thread_count()))
+    numbers = list(only or range(len(starts) - 1))
+    periods = np.tile([np.inf, -np.inf], (len(starts) - 1, 1))
+    periods[numbers] = chunks.in_threads(within, numbers, chunks.thread_count())
     for group in _overlapping(periods):
         sites = []
         for number in group:

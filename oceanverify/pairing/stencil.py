@@ -1,7 +1,5 @@
 """Which source positions make up each target, along one axis or over a map."""
 
-import math
-from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -37,6 +35,11 @@ class Stencil:
             found |= weight > 0
         return found
 
+    @property
+    def sources(self) -> Array:
+        """The positions that have weight for any target."""
+        return np.flatnonzero(np.bincount(self.index[self.weight > 0]))
+
     def heaviest(self) -> Array:
         """Each target's nearest source, or -1."""
         nearest = np.take_along_axis(self.index, self.weight.argmax(axis=0)[None], axis=0)[0]
@@ -45,28 +48,30 @@ class Stencil:
     def nearest(self) -> "Stencil":
         return Stencil.picking(self.heaviest())
 
-    def repeated(self, counts: Array) -> "Stencil":
-        return Stencil(self.index.repeat(counts, axis=1), self.weight.repeat(counts, axis=1))
+    def __len__(self) -> int:
+        return self.index.shape[1]
+
+    def __getitem__(self, targets: Array) -> "Stencil":
+        return Stencil(self.index.take(targets, axis=1), self.weight.take(targets, axis=1))
 
     @property
     def mixes(self) -> bool:
         return len(self.weight) > 1 and bool(((self.weight > 0) & (self.weight < 1)).any())
 
 
-Factor = tuple[tuple[Hashable, ...], Stencil]  # a stencil, and the dimensions that it indexes
+def product(rows: Stencil, columns: Stencil, width: int) -> Stencil:
+    """One stencil over a flattened map, which has `width` columns."""
+    shape = len(rows.index) * len(columns.index), len(rows)
+    index, weight = (
+        rows.index[:, None] * width + columns.index,
+        rows.weight[:, None] * columns.weight,
+    )
+    return Stencil(index.reshape(shape), weight.reshape(shape))
 
 
-def product(factors: Sequence[Factor], sizes: Mapping[Hashable, int]) -> Factor:
-    """One stencil, over all the dimensions of several."""
-    (dims, joint), *others = factors
-    for own, stencil in others:
-        size, count = math.prod(sizes[dim] for dim in own), stencil.index.shape[1]
-        index = joint.index[:, None].astype(np.int64) * size + stencil.index
-        weight = joint.weight[:, None] * stencil.weight
-        corners = len(joint.index) * len(stencil.index)
-        dims += own
-        joint = Stencil(index.reshape(corners, count), weight.reshape(corners, count))
-    return dims, joint
+def ranges(starts: Array, counts: Array) -> Array:
+    """The numbers from each start on, one run after another."""
+    return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
 
 
 def linear(

@@ -15,7 +15,7 @@ from oceanverify.description import SURFACE_LAYER, Description
 from oceanverify.pairing.horizontal import has_labels, is_regular
 from oceanverify.pairing.regrid import Regridding, regridding
 from oceanverify.pairing.resampling import (
-    Field,
+    MaskedField,
     Method,
     NoOverlapError,
     Resampled,
@@ -39,7 +39,7 @@ _SAME_NODE = 4e-5  # degrees: the rounding of float32
 
 
 def to_grid(source: Description, target: Description, method: Method) -> Resampling:
-    plan = _Plan(source, target, method)
+    plan = _GridRoute(source, target, method)
     plan.match_time()
     plan.match_depth()
     plan.match_map()
@@ -49,7 +49,7 @@ def to_grid(source: Description, target: Description, method: Method) -> Resampl
 
 def by_dimension(source: Description, target: Description, method: Method) -> Resampling:
     """For values that are known to be at the observations' own times and places."""
-    plan = _Plan(source, target, method)
+    plan = _GridRoute(source, target, method)
     plan.match_the_rest(labelled=lambda dim: dim not in source.axes.values())
     return plan.resampling()
 
@@ -115,7 +115,7 @@ def _steps_of_runs(
     return elementwise(_choose, choice, *parts, dtype=parts[0].dtype)
 
 
-class _Plan:
+class _GridRoute:
     def __init__(self, source: Description, target: Description, method: Method):
         self.source, self.target, self.method = source, target, method
         # Steps that only pick times and levels come first, so that just those are checked.
@@ -273,7 +273,7 @@ class _Plan:
                 "Observations on terrain-following levels pair only with the same levels. Select"
                 " their top level, or swap the two sides."
             )
-        stencil = levels.stencil(wanted.depths)
+        stencil = levels.stencil(levels.ranks(wanted.depths))
         if same is not None and ((same >= 0) == stencil.found).all():
             stencil = Stencil.picking(same)
         if not stencil.found.any():
@@ -416,7 +416,7 @@ class _Plan:
     def _pick(self, variable: xr.Variable, outside: object) -> xr.Variable:
         return self._after_picks(self._picked(variable, outside), outside)
 
-    def _apply(self, field: Field) -> Resampled:
+    def _apply(self, field: MaskedField) -> Resampled:
         # Values that are only picked are checked against their range when they are scored.
         guard = field.guard if self.mixes else replace(field.guard, possible=None)
         values = self._after_picks(guard.checked(self._picked(field.masked(), np.nan)), np.nan)
@@ -427,4 +427,6 @@ class _Plan:
 
     def resampling(self) -> Resampling:
         pick = None if self.mixes else self._pick
-        return Resampling(self._apply, self.gaps, self.notes, pick, self.init, self.no_overlap)
+        return Resampling(
+            self._apply, self.gaps, self.notes, pick, self.init, lambda: self.no_overlap
+        )

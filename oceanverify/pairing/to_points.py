@@ -17,7 +17,7 @@ from oceanverify.pairing.matchup import Matchup
 from oceanverify.pairing.observations import Blocks, observed_times
 from oceanverify.pairing.placement import (
     Cells,
-    Placement,
+    PlacedBlock,
     Placer,
     Sites,
     cells_along,
@@ -25,7 +25,7 @@ from oceanverify.pairing.placement import (
     cells_around,
 )
 from oceanverify.pairing.resampling import (
-    Field,
+    MaskedField,
     Method,
     NoOverlapError,
     Resampled,
@@ -50,10 +50,10 @@ def to_points(source: Description, target: Description, method: Method) -> Resam
             f"{typed(space='mean')} needs a regular grid and fixed levels; use"
             f" {typed(space='linear')} or {typed(space='nearest')}."
         )
-    return _Points(source, target, method).resampling()
+    return _PointRoute(source, target, method).resampling()
 
 
-class _Points:
+class _PointRoute:
     def __init__(self, source: Description, target: Description, method: Method):
         self.source, self.target, self.method = source, target, method
         self.notes: list[str] = []
@@ -62,7 +62,8 @@ class _Points:
         find_cells, map_dims = self._in_space()
         self.levels, self.below_top = self._in_depth()
         level_dims = (self.levels.dim,) if self.levels and self.levels.dim else ()
-        self.placed = (*(self.schedule.dims if self.schedule else ()), *map_dims, *level_dims)
+        self.axes = self.schedule.dims if self.schedule else (), level_dims, map_dims
+        self.placed = [dim for dims in self.axes for dim in dims]
         blocks = Blocks.of(target, list(self.columns.values()))
         spare = [dim for dim in source.sizes if dim not in self.placed]
         self.shared = [d for d in spare if is_shared(source, target, d) and d not in blocks.sizes]
@@ -109,7 +110,7 @@ class _Points:
         self.columns |= {kind: target.coords[target.axes[kind]] for kind in kinds}
         if len(kinds) == 1:
             ticks = np.asarray(source.axis(kinds[0]))
-            return partial(cells_along, kinds[0], dims, ticks, space == "nearest"), dims
+            return partial(cells_along, kinds[0], ticks, space == "nearest"), dims
         key = "locator", dims, self.method.memo.key(*(source.coords[source.axes[k]] for k in kinds))
         locate = self.method.memo.once(key, lambda: locator(source, space))
         within = f"within {REACH / 1e3:g} km"
@@ -120,7 +121,9 @@ class _Points:
         if space == "wet" and self.method.at_sea:
             self.notes.append(f"linear over wet corners, else the nearest wet cell {within}")
             return wet.WetCells.of(source, self.method.at_sea(), locate), tuple(locate.sizes)
-        return partial(cells_around, locate, space == "nearest"), tuple(locate.sizes)
+        return partial(cells_around, partial(locate, nearest=space == "nearest")), tuple(
+            locate.sizes
+        )
 
     def _in_depth(self) -> tuple[Levels | None, xr.Variable | None]:
         """The forecast's levels and, if it is a surface field, the observations that are below."""
@@ -150,26 +153,25 @@ class _Points:
         """Whether more than the top level is used."""
         return self.levels is not None and "depth" in self.columns and not self.levels.is_surface
 
-    def _sampler(self, field: Field) -> tuple[Sampler, list[xr.Variable]]:
+    def _sampler(self, field: MaskedField) -> tuple[Sampler, list[xr.Variable]]:
         """What interpolates a field, and its operands."""
         source, levels, values = self.source, self.levels, field.values
         if lacking := {dim: source.sizes[dim] for dim in self.placed if dim not in values.dims}:
             values = values.set_dims({**lacking, **values.sizes})
         operands = [values, *field.masks]
         extra = tuple(dim for dim in self.extra if dim in values.dims)
-        sampler = Sampler((), dict(source.sizes), self.placed, extra, field.guard)
+        sampler = Sampler((), dict(source.sizes), self.axes, extra, field.guard)
         if self._is_deep and levels and levels.follow_terrain and (vertical := source.vertical):
             operands += vertical.terms.values()
             sampler = replace(
                 sampler,
-                level=vertical.dim,
                 formula=vertical.formula,
                 terms=tuple(vertical.terms),
                 has_top=levels.reaches_surface,
             )
         return replace(sampler, dims=tuple(operand.dims for operand in operands)), operands
 
-    def _apply(self, field: Field) -> Resampled:
+    def _apply(self, field: MaskedField) -> Resampled:
         levels, choices = self.levels, wet.CHOICES if self.seeks_wet else 1
         only = {levels.dim: levels.top} if levels and levels.dim and not self._is_deep else {}
         # The values at the observations' depths, then those at the top level if that is another.
@@ -206,24 +208,21 @@ class _Points:
             gaps["outside_period"] = for_each_lead(partial(_gap, "outside_period"), bool)
             if schedule.inits is not None:
                 init = for_each_lead(partial(_init, schedule), schedule.inits.dtype)
-        return Resampling(self._apply, gaps, self.notes, init=init, no_overlap=self._no_overlap())
+        return Resampling(self._apply, gaps, self.notes, init=init, no_overlap=self._no_overlap)
 
     def _no_overlap(self) -> NoOverlapError | None:
-        surveys = self.matchup.surveys
-        is_covered = any(survey.is_covered for survey in surveys)
-        if self.schedule and not is_covered and any(survey.has_times for survey in surveys):
+        unreached = self.matchup.unreached()
+        if unreached == "time" and self.schedule:
             return self.schedule.no_overlap(self.source, self.columns["time"], points=True)
-        if any(s.has_places for s in surveys) and not any(s.is_inside for s in surveys):
-            return outside_domain(self.source, self.target)
-        return None
+        return outside_domain(self.source, self.target) if unreached else None
 
 
-def _gap(reason: str, placement: Placement, lead: int) -> Array:
-    return placement.gap(reason, lead)
+def _gap(reason: str, placed: PlacedBlock, lead: int) -> Array:
+    return placed.gap(reason, lead)
 
 
-def _init(schedule: Schedule, placement: Placement, lead: int) -> Array:
-    return placement.of_sites(schedule.inits_for(placement.steps[lead]))
+def _init(schedule: Schedule, placed: PlacedBlock, lead: int) -> Array:
+    return placed.at_observations(placed.at_sites(schedule.inits_for(placed.steps[lead])))
 
 
 def _only(reason: Array, *others: Array) -> Array:

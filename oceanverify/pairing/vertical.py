@@ -9,10 +9,11 @@ import xarray as xr
 
 from oceanverify.deferred import elementwise
 from oceanverify.description import SURFACE_LAYER, Description, depth_in_metres
-from oceanverify.pairing.stencil import Stencil, linear, rounding
+from oceanverify.pairing.stencil import Stencil, rounding
 from oceanverify.spelling import declaration
 
 Array = np.ndarray
+_ON_LEVEL = 1e-9  # of the way to the next level
 _TOP_SHARE = 0.3  # of the water column: a terrain-following level below this is not the top one
 
 
@@ -69,19 +70,28 @@ class Levels:
             f" level is at {where}. Select another level, or give the observations a depth."
         )
 
-    def ranks(self, wanted: Array) -> Stencil:
-        """Linear weights among the levels as `order` lists them.
+    def ranks(self, wanted: Array) -> Array:
+        """Where depths lie among the levels as `order` lists them: 1.5 is halfway from 1 to 2.
 
-        The top level stands for the water above it, unless it tops a subset of deep levels.
+        Above the levels that is minus infinity, and below them infinity. But the top level stands
+        for the water above it, unless it tops a subset of deep levels.
         """
-        ranked = self.depths[self.order]
-        if self.reaches_surface or (len(ranked) > 1 and 2 * ranked[0] < ranked[1]):
-            wanted = np.maximum(wanted, ranked[0])
-        return linear(ranked, wanted, rounding(ranked))
+        ranked = self.depths[self.order].astype(np.float64)
+        slack = rounding(ranked)
+        is_top = self.reaches_surface or (len(ranked) > 1 and 2 * ranked[0] < ranked[1])
+        # Each level is a short flat stretch, so that a depth on it does not need the next as well.
+        widths = np.concatenate([[slack], _ON_LEVEL * np.diff(ranked).repeat(2), [slack]])
+        ticks = ranked.repeat(2) + widths * np.tile([-1, 1], len(ranked))
+        numbers = np.arange(len(ranked)).repeat(2)
+        return np.interp(wanted, ticks, numbers, 0 if is_top else -np.inf, np.inf)
 
-    def stencil(self, wanted: Array) -> Stencil:
-        ranks = self.ranks(wanted)
-        return Stencil(self.order[ranks.index], ranks.weight)
+    def stencil(self, ranks: Array) -> Stencil:
+        """Linear weights for some of those ranks."""
+        is_found, order = np.isfinite(ranks), self.order
+        ranks = np.where(is_found, ranks, 0)
+        upper = ranks.astype(np.int32)
+        index = np.stack([order[upper], order.take(upper + 1, mode="clip")])
+        return Stencil(index, np.stack([is_found - (ranks - upper), ranks - upper]))
 
 
 def depth_matters(source: Description, target: Description) -> bool:

@@ -17,8 +17,8 @@ from oceanverify.chunks import load_coordinate
 from oceanverify.deferred import elementwise, part
 from oceanverify.description import Description
 from oceanverify.pairing.horizontal import Locator, nearest_places, points_of
-from oceanverify.pairing.placement import Cells, Placement, Sites, cells_around
-from oceanverify.pairing.stencil import Stencil, product
+from oceanverify.pairing.placement import Cells, PlacedBlock, Sites, cells_around
+from oceanverify.pairing.stencil import Stencil
 from oceanverify.pairing.vertical import Levels
 
 Array = np.ndarray
@@ -52,14 +52,14 @@ class WetCells:
         return cls(locate, np.flatnonzero(is_wet), *places)
 
     def __call__(self, sites: Sites) -> Cells:
-        around = cells_around(self.locate, False, sites)
-        dims, corners = product(around.choices[0], self.locate.sizes)
+        around = cells_around(self.locate, sites)
+        (corners,) = around.choices
         spare = ((0, _CORNERS - len(corners.index)), (0, 0))  # a triangle has only three
         index, weights = np.pad(corners.index, spare), np.pad(corners.weight, spare)
         near, metres = nearest_places((self.longitude, self.latitude), sites.positions, _NEAREST)
         choices = [*np.where(weights > 0, index, -1), *np.append(self.numbers, -1)[near]]
         return Cells(
-            [[(dims, Stencil.picking(choice))] for choice in choices],
+            [Stencil.picking(choice) for choice in choices],
             around.known,
             around.inside | (near[0] >= 0),
             np.concatenate([weights, metres / 1e3]),
@@ -77,9 +77,9 @@ def combined(
     return value, distance
 
 
-def _measure(choice: int, placement: Placement, lead: int) -> Array:
-    assert placement.cells.measures is not None
-    return placement.of_sites(placement.cells.measures[choice])
+def _measure(choice: int, placed: PlacedBlock, lead: int) -> Array:
+    assert placed.cells.measures is not None
+    return placed.at_observations(placed.cells.measures[choice])
 
 
 def _chosen(which: int, *arrays: Array) -> Array:
