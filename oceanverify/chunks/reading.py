@@ -1,6 +1,7 @@
 """Dask arrays over data that are still in their files."""
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -30,3 +31,40 @@ def lazy_array(array: Stored, chunks: Sequence[int | tuple[int, ...]], label: st
         asarray=False,
         meta=np.empty((0,) * len(array.shape), array.dtype),
     )
+
+
+class Columns(Protocol):
+    """One chunk of each of several arrays, by name."""
+
+    def __getitem__(self, name: str, /) -> np.ndarray: ...
+
+
+def lazy_columns(
+    readers: Sequence[Callable[[], Columns]],
+    lengths: Sequence[int],
+    examples: Mapping[str, np.ndarray],
+) -> dict[str, Lazy]:
+    """Arrays that can only be read together, with one read for each chunk of their last axis.
+
+    A reader can be pickled, and its token changes when its files do. `examples` show the type of
+    each array, and the sizes of its other axes.
+    """
+    import dask.array
+
+    holder = np.fromiter(readers, object, len(readers))
+    listed = dask.array.from_array(holder, chunks=1, name=f"readers-{token(*readers)}")
+    read = listed.map_blocks(_read, meta=holder[:0])
+    return {
+        name: read.map_blocks(
+            operator.getitem,
+            name,
+            new_axis=range(example.ndim - 1),
+            chunks=(*((size,) for size in example.shape[:-1]), tuple(lengths)),
+            meta=np.empty((0,) * example.ndim, example.dtype),
+        )
+        for name, example in examples.items()
+    }
+
+
+def _read(readers: np.ndarray) -> Columns:
+    return readers[0]()

@@ -1,11 +1,8 @@
 """`open_dataset`: recognise each file, and hand it to its reader."""
 
-import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Literal
+from typing import Literal, TypeVar
 
 import xarray as xr
 
@@ -13,16 +10,14 @@ from oceanverify.description import attach
 from oceanverify.io import formats
 from oceanverify.io.formats import ghrsst
 from oceanverify.io.grids import Chunks, check_chunks, open_grids
-from oceanverify.io.parts import OpenFile, Reading, in_stacks, read_stack
-from oceanverify.io.points import Options
-from oceanverify.io.storage.reading import Origin, Paths, expand, read_stored
-from oceanverify.io.storage.remote import CONCURRENT_REQUESTS, Address
+from oceanverify.io.parts import OpenPart, open_each
+from oceanverify.io.points import ReadOptions
+from oceanverify.io.storage.reading import Paths, expand, read_stored
 from oceanverify.io.storage.source import Source
-from oceanverify.io.streaming import MOST_IN_MEMORY, gather
+from oceanverify.io.streaming import gather
 from oceanverify.qc import attach_flags
 
-Opened = tuple[str, Source | Iterable[Reading]]
-"""What messages call a file, with its grid or its points."""
+Kind = TypeVar("Kind", Source, OpenPart)
 
 
 def open_dataset(
@@ -59,21 +54,23 @@ def open_dataset(
     storage_options
         For URLs: the options of their fsspec file system, such as ``{"anon": True}``.
     """
-    options = Options(data_mode, position)
     origins = expand(paths, storage_options)
-    opened = _open_each(origins, options, may_slice=chunks is not None)
-    path, first = next(opened)
-    others = _of_one_kind(opened, path, is_grid=isinstance(first, Source))
+    opened = open_each(origins, ReadOptions(data_mode, position), may_slice=chunks is not None)
+    first = next(opened)
     if isinstance(first, Source):
+        headers = [first, *_all_like(first, opened)]
         return open_headers(
-            [first, *others],
-            chunks=chunks,
-            data_mode=data_mode,
-            position=position,
-            sses_bias=sses_bias,
+            headers, chunks=chunks, data_mode=data_mode, position=position, sses_bias=sses_bias
         )
-    points = _gather(chain(first, chain.from_iterable(others)), chunks, origins[0])
-    return _finished(points, path, sses_bias)
+    size = chunks.get("obs") if isinstance(chunks, Mapping) else None
+    is_lazy = True if size else None
+    # Each task would carry a copy of a Dataset that is in memory.
+    if chunks is None or (isinstance(origins[0], xr.Dataset) and not origins[0].chunks):
+        is_lazy = False
+    points = gather(chain([first], _all_like(first, opened)), is_lazy)
+    check_chunks(chunks, set(map(str, points.dims)))
+    points = points if size in (None, "auto") else points.chunk(obs=size)
+    return _finished(points, first.path, sses_bias)
 
 
 def read_header(path: str, storage_options: Mapping[str, object] | None) -> Source | None:
@@ -95,7 +92,7 @@ def open_headers(
 ) -> xr.Dataset:
     """What `open_dataset` gives for the files of a grid, from their headers."""
     path = headers[0].path
-    Options(data_mode, position).refuse_others((), path, "a grid")
+    ReadOptions(data_mode, position).refuse_others((), path, "a grid")
     return _finished(ghrsst.with_pixel_time(open_grids(headers, chunks)), path, sses_bias)
 
 
@@ -105,41 +102,11 @@ def _finished(dataset: xr.Dataset, path: str, sses_bias: bool) -> xr.Dataset:
     return attach_flags(attach(dataset))
 
 
-def _open_each(origins: list[Origin], options: Options, may_slice: bool) -> Iterator[Opened]:
-    """The files in order, each read only shortly before it is needed."""
-
-    def read(files: list[OpenFile]) -> Opened:
-        return files[0].stored.path, read_stack(files, options, may_slice)
-
-    if any(isinstance(origin, Address) for origin in origins):
-        return _ahead(lambda number: read([OpenFile.at(origins[number], number)]), len(origins))
-    return map(read, in_stacks(map(OpenFile.at, origins, range(len(origins)))))
-
-
-def _ahead(fetch: Callable[[int], Opened], count: int) -> Iterator[Opened]:
-    """Keeps several requests under way, without fetching everything before any is used."""
-    pending: deque[Future[Opened]] = deque()
-    with ThreadPoolExecutor(CONCURRENT_REQUESTS) as pool:
-        for number in range(count):
-            pending.append(pool.submit(fetch, number))
-            if len(pending) > CONCURRENT_REQUESTS:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-
-
-def _of_one_kind(opened: Iterator[Opened], first_path: str, is_grid: bool) -> Iterator:
-    for path, held in opened:
-        if isinstance(held, Source) != is_grid:
-            grid, points = (first_path, path) if is_grid else (path, first_path)
-            raise ValueError(f"{grid} is a grid but {points} holds points. Open them separately.")
-        yield held
-
-
-def _gather(readings: Iterable[Reading], chunks: Chunks, origin: Origin) -> xr.Dataset:
-    size = chunks.get("obs") if isinstance(chunks, Mapping) else None
-    # Each task would carry a copy of a Dataset that is in memory.
-    is_eager = chunks is None or (isinstance(origin, xr.Dataset) and not origin.chunks)
-    dataset = gather(readings, math.inf if is_eager else 0 if size else MOST_IN_MEMORY)
-    check_chunks(chunks, set(map(str, dataset.dims)))
-    return dataset if size in (None, "auto") else dataset.chunk(obs=size)
+def _all_like(first: Kind, others: Iterator[Source | OpenPart]) -> Iterator[Kind]:
+    for other in others:
+        if not isinstance(other, type(first)):
+            grid, points = (first, other) if isinstance(first, Source) else (other, first)
+            raise ValueError(
+                f"{grid.path} is a grid but {points.path} holds points. Open them separately."
+            )
+        yield other

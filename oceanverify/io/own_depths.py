@@ -10,8 +10,8 @@ from oceanverify.cf.quantity_table import identify
 from oceanverify.cf.units import standard_spelling
 from oceanverify.description import QUANTITIES, SURFACE_LAYER, axis_kind, is_pressure
 from oceanverify.description.axes import claim_of
-from oceanverify.io.points import AXES, DOUBTFUL, is_empty
-from oceanverify.io.samples import Variables, is_ragged, is_text
+from oceanverify.io.point_axes import AXES, DOUBTFUL
+from oceanverify.io.samples import Variables, is_empty, is_ragged, is_text
 from oceanverify.io.station import Station
 from oceanverify.io.tables.layout import plain
 from oceanverify.qc import Ownership, is_flag

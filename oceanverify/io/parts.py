@@ -3,45 +3,35 @@
 A part is usually one file. It may be a stack of small files, or a slice of a large one.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import groupby, pairwise
+from functools import partial
+from itertools import groupby
+from typing import TypeVar
 
 import numpy as np
+import xarray as xr
 
 from oceanverify.io import formats
-from oceanverify.io.concatenation import join
-from oceanverify.io.formats import argo_stacks
+from oceanverify.io.formats.argo_stacks import SmallFile, Templates, stacked
 from oceanverify.io.formats.cf_points import can_slice
-from oceanverify.io.points import FILE_RANK, MOST_FILES, Options, Points
+from oceanverify.io.points import MOST_FILES, Points, ReadOptions, join
 from oceanverify.io.storage.limits import STREAMED, check_size
 from oceanverify.io.storage.reading import Origin, load, read_stored
-from oceanverify.io.storage.source import Field, Source
+from oceanverify.io.storage.remote import CONCURRENT_REQUESTS, Address
+from oceanverify.io.storage.source import Field, LazyArray, Source
 from oceanverify.io.tables.reader import read_table
 
-HANDY_SIZE = 2**20
+Item, Result = TypeVar("Item"), TypeVar("Result")
+Stored = Source | SmallFile
+Cut = tuple[str, int, int]
+"""A dimension, and where a slice starts and stops along it."""
+
+HANDY_SIZE = 2**19
 LARGEST_UNSLICED = 2**22
-LARGEST_STACKED = 2**16
-"""These three count the values of one variable."""
-MOST_STACKED = 500
-"""Files. Their headers take more room than their values."""
-
-Slice = tuple[str, int, int]
-"""A dimension, and where the slice starts and stops along it."""
-
-
-@dataclass(frozen=True)
-class OpenFile:
-    """A file as it is stored, with its place in the list that the user gave."""
-
-    origin: Origin
-    number: int
-    stored: Source
-
-    @classmethod
-    def at(cls, origin: Origin, number: int) -> "OpenFile":
-        stored = read_stored(origin, formats.pruned)
-        return cls(origin, number, stored if isinstance(stored, Source) else read_table(stored))
+"""Both count the values of one variable."""
 
 
 @dataclass(frozen=True)
@@ -51,88 +41,129 @@ class Part:
     origins: tuple[Origin, ...]
     versions: tuple[tuple[object, ...], ...]
     first_number: int
-    options: Options
-    cut: Slice | None = None
+    """Of its first file, in the list that the user gave."""
+    options: ReadOptions
+    cut: Cut | None = None
+
+    def __dask_tokenize__(self) -> object:
+        # Dask is slow to walk through thousands of paths, and a Dataset's repr omits its values.
+        return self.origins[0] if isinstance(self.origins[0], xr.Dataset) else None, repr(self)
+
+    @property
+    def is_remote(self) -> bool:
+        return isinstance(self.origins[0], Address)
 
     def read(self) -> Points:
-        files = [OpenFile.at(origin, self.first_number) for origin in self.origins]
+        files = list(_stored_files(self.origins))
         for file, version in zip(files, self.versions, strict=True):
-            if file.stored.version[:-1] != version[:-1]:
-                raise ValueError(
-                    f"{file.stored.path} has changed since it was opened. Open it again."
-                )
-        return self.read_from([file.stored for file in files])
+            if file.version[:-1] != version[:-1]:
+                raise ValueError(f"{file.path} has changed since it was opened. Open it again.")
+        return self.read_from(files)
 
-    def read_from(self, stored: Sequence[Source]) -> Points:
-        if len(stored) == 1:
-            return self._read_one(_sliced(stored[0], self.cut) if self.cut else stored[0])
-        stacks = argo_stacks.stacked(list(map(load, stored)))
-        points = join(list(map(self._read_one, stacks)))
-        if len(stacks) == 1:
+    def read_from(self, files: Sequence[Stored]) -> Points:
+        if isinstance(first := files[0], Source):
+            return self.read_as(*formats.recognise(_sliced(first, self.cut) if self.cut else first))
+        small = [file for file in files if isinstance(file, SmallFile)]
+        try:
+            points = join([self.read_as(*formats.recognise(stack)) for stack in stacked(small)])
+        except ValueError:
+            for file in small if len(small) > 1 else ():  # to name the file that is at fault
+                self.read_from([file])
+            raise
+        numbers = points.ranks % MOST_FILES
+        if (numbers[1:] >= numbers[:-1]).all():
             return points
-        return points.take(np.argsort(points.variables[FILE_RANK].values % MOST_FILES, stable=True))
+        return points.take(np.argsort(numbers.repeat(points.runs), stable=True))
 
-    def _read_one(self, stored: Source) -> Points:
-        source, format = formats.recognise(stored)
-        return self.read_as(source, format or formats.CF_POINTS)
-
-    def read_as(self, source: Source, format: formats.Format) -> Points:
-        points = format.read(load(source), self.options)
-        points.variables[FILE_RANK] = points.variables[FILE_RANK] + self.first_number
+    def read_as(self, decoded: Source, format: formats.Format | None) -> Points:
+        points = (format or formats.CF_POINTS).read(load(decoded), self.options)
+        points.ranks += self.first_number
         return points
 
 
-Reading = tuple[Part, Points]
-"""A part, with the points that it gave."""
+@dataclass(frozen=True)
+class OpenPart:
+    """A part whose files are open, and whose points are still to be read."""
+
+    path: str
+    part: Part
+    read: Callable[[], Points]
 
 
-def in_stacks(files: Iterable[OpenFile]) -> Iterator[list[OpenFile]]:
+def open_each(
+    origins: Sequence[Origin], options: ReadOptions, may_slice: bool
+) -> Iterator[Source | OpenPart]:
+    """The decoded header of each grid, and the parts of each file of points, in order."""
+    number = 0
+    for files in _in_stacks(_stored_files(origins)):
+        own, first = tuple(origins[number : number + len(files)]), files[0]
+        part = Part(own, tuple(file.version for file in files), number, options)
+        number += len(files)
+        if isinstance(first, SmallFile):
+            yield OpenPart(first.path, part, partial(part.read_from, files))
+            continue
+        decoded, format = formats.recognise(first)
+        if format is None:
+            yield decoded
+        elif may_slice and (cuts := _cuts(decoded)):
+            check_size(decoded, decoded.fields, STREAMED)
+            for each in (replace(part, cut=cut) for cut in cuts):
+                yield OpenPart(first.path, each, partial(each.read_from, files))
+        else:
+            yield OpenPart(first.path, part, partial(part.read_as, decoded, format))
+
+
+def _stored_files(origins: Sequence[Origin]) -> Iterator[Stored]:
+    """Each is read only shortly before it is needed."""
+    templates = Templates()
+
+    def read(origin: Origin) -> Stored:
+        stored = read_stored(origin)
+        if not isinstance(stored, Source):
+            return read_table(stored)
+        return (len(origins) > 1 and SmallFile.of(stored)) or stored
+
+    if any(isinstance(origin, Address) for origin in origins):
+        yield from ahead(read, origins, CONCURRENT_REQUESTS)
+        return
+    for origin in origins:
+        file: Stored | None = templates.read(origin) if isinstance(origin, str) else None
+        if file is None and isinstance(file := read(origin), SmallFile):
+            templates.learn(file)
+        yield file
+
+
+def ahead(
+    function: Callable[[Item], Result], items: Iterable[Item], threads: int
+) -> Iterator[Result]:
+    """A map on threads, which keeps only as far ahead of its reader as they need."""
+    pending: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _in_stacks(files: Iterable[Stored]) -> Iterator[list[Stored]]:
     """Each file by itself, or with the neighbours that it can be stacked with."""
-    for is_stackable, neighbours in groupby(files, lambda file: _is_stackable(file.stored)):
-        stack: list[OpenFile] = []
-        profiles = levels = 0
+    for _, neighbours in groupby(files, type):
+        stack: list[Stored] = []
+        size = 0
         for file in neighbours:
             stack.append(file)
-            profiles += file.stored.sizes.get(argo_stacks.PROFILES, 0)
-            levels = max(levels, file.stored.sizes.get(argo_stacks.LEVELS, 0))
-            if not is_stackable or profiles * levels >= HANDY_SIZE or len(stack) == MOST_STACKED:
+            size += file.profiles * file.levels if isinstance(file, SmallFile) else HANDY_SIZE
+            if size >= HANDY_SIZE:
                 yield stack
-                stack, profiles, levels = [], 0, 0
+                stack, size = [], 0
         if stack:
             yield stack
 
 
-def _is_stackable(stored: Source) -> bool:
-    size = stored.sizes.get(argo_stacks.PROFILES, 0) * stored.sizes.get(argo_stacks.LEVELS, 0)
-    is_small_argo = 0 < size <= LARGEST_STACKED and formats.format_by_name(stored) is formats.ARGO
-    return is_small_argo and argo_stacks.can_stack(stored)
-
-
-def read_stack(
-    files: list[OpenFile], options: Options, may_slice: bool
-) -> Source | Iterable[Reading]:
-    """The points of one or more files; or a grid, decoded but still unread."""
-    origins, stored = tuple(file.origin for file in files), [file.stored for file in files]
-    part = Part(origins, tuple(source.version for source in stored), files[0].number, options)
-    if len(files) > 1:
-        try:
-            return [(part, part.read_from(stored))]
-        except ValueError:
-            for file in files:  # so that the message names the file that is at fault
-                read_stack([file], options, may_slice)
-            raise
-    source, format = formats.recognise(stored[0])
-    if format is None:
-        return source
-    if not (may_slice and (cuts := _slices(source))):
-        return [(part, part.read_as(source, format))]
-    check_size(source, source.fields, STREAMED)
-    slices = (replace(part, cut=cut) for cut in cuts)
-    return ((each, each.read_from(stored)) for each in slices)
-
-
-def _slices(source: Source) -> list[Slice]:
-    """How to cut a large file between its times or profiles, if it can be cut."""
+def _cuts(source: Source) -> list[Cut]:
+    """How to slice a large file between its times or profiles, if it can be sliced."""
     fields = source.fields
     largest = max(fields.values(), key=lambda field: field.size)
     if largest.size <= LARGEST_UNSLICED:
@@ -141,16 +172,18 @@ def _slices(source: Source) -> list[Slice]:
     dim = next((d for field in located for d, size in field.sizes.items() if size > 1), None)
     if dim is None or dim not in largest.dims or not can_slice(source, dim):
         return []
-    # Each keeps a length of two, or its file might be taken for that of one station.
-    count = min(-(-largest.size // HANDY_SIZE), source.sizes[dim] // 2)
-    return [(dim, start, stop) for start, stop in even_ranges(source.sizes[dim], count)]
+    length = source.sizes[dim]
+    # A slice of length one might be taken for the file of one station.
+    step = max(2, length * HANDY_SIZE // largest.size)
+    if isinstance(array := largest.array, LazyArray):  # each slice would inflate a whole chunk
+        stored = array.chunk_shape[largest.dims.index(dim)]
+        most = max(step, length * LARGEST_UNSLICED // largest.size)
+        step = min(step + -step % stored, most)
+    starts = range(0, length - 1, step)
+    return [(dim, start, stop) for start, stop in zip(starts, [*starts[1:], length], strict=True)]
 
 
-def even_ranges(length: int, count: int) -> Iterator[tuple[int, int]]:
-    return pairwise(length * number // count for number in range(count + 1))
-
-
-def _sliced(source: Source, cut: Slice) -> Source:
+def _sliced(source: Source, cut: Cut) -> Source:
     dim, start, stop = cut
     fields = dict(source.fields)
     for name, field in fields.items():

@@ -1,190 +1,172 @@
 """The points of all files as one Dataset: in memory, or lazy once there are too many for that.
 
-Lazy points are read once on opening, a block at a time, to check them, count them and find their
+Lazy points are read once on opening, a part at a time, to check them, count them and find their
 repeats. Nothing of their values is kept, so memory does not grow with their number.
 """
 
-import tempfile
-from collections import deque
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import BinaryIO
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import numpy as np
 import xarray as xr
 
-from oceanverify.chunks.blocks import arrays_from_blocks
-from oceanverify.io.concatenation import join
-from oceanverify.io.parts import HANDY_SIZE, Part, Reading, even_ranges
-from oceanverify.io.points import FILE_RANK, LABELS, Points, on_samples
-from oceanverify.io.repeats import (
-    RECORD,
-    Repeats,
-    Visits,
-    can_repeat,
-    find_repeats,
-    is_among,
-    repeated,
-)
+from oceanverify.chunks import Lazy, in_threads, thread_count
+from oceanverify.chunks.gathering import ChunkSummary, with_summaries
+from oceanverify.chunks.reading import lazy_columns
+from oceanverify.io.parts import HANDY_SIZE, OpenPart, Part, ahead
+from oceanverify.io.point_axes import AXES, LABELS
+from oceanverify.io.points import Points, join, joined_values
+from oceanverify.io.repeats import Findings, Fingerprint, RepeatSearch
+from oceanverify.io.samples import RUN
+from oceanverify.io.storage.remote import CONCURRENT_REQUESTS
 
 MOST_IN_MEMORY = 2**22
 """Points, unless the user asks for all of them or for chunks."""
-KEY_RANGES = np.arange(256, dtype="u8") << np.uint64(56)
+MOST_THREADS = 8
+"""Each holds a part in memory."""
+MOST_EXAMPLES = 100
 
 
-def gather(readings: Iterable[Reading], most_in_memory: float) -> xr.Dataset:
-    remaining, held, count = iter(readings), deque[Reading](), 0
-    for reading in remaining:
-        held.append(reading)
-        if (count := count + reading[1].count) > most_in_memory:
-            return _lazy(_chained(held, remaining))
-    points = join([points for _, points in _chained(held, remaining)])
-    return find_repeats(points).removed_from(points).to_dataset()
+def gather(opened: Iterator[OpenPart], is_lazy: bool | None) -> xr.Dataset:
+    """Without `is_lazy`, the number of points decides."""
+    first = next(opened)
+    threads = CONCURRENT_REQUESTS if first.part.is_remote else min(thread_count(), MOST_THREADS)
+    search, parts, counts, held, examples = RepeatSearch(), [], [], [], list[Points]()
+    for part, points, fingerprint in ahead(_read, chain([first], opened), threads):
+        search.add(fingerprint)
+        parts.append(part)
+        counts.append(points.count)
+        examples.append(points.example())
+        if len(examples) > MOST_EXAMPLES:
+            examples = [join(examples).example()]
+        if is_lazy is None and sum(counts) > MOST_IN_MEMORY:
+            is_lazy = True
+        held = [] if is_lazy else [*held, points]
+    example = join(examples).example()
+    findings = search.finish(held.__getitem__ if held else lambda number: parts[number].read())
+
+    if is_lazy and any(counts):
+        arrays = _lazy_arrays(list(map(_KnownPart, parts, counts, findings)), example)
+    else:
+        kept = [found.repeats.removed_from(p) for p, found in zip(held, findings, strict=False)]
+        columns, names = _Columns(kept or [example], example), _column_names(example)
+        arrays = dict(zip(names, in_threads(columns.__getitem__, names, threads), strict=True))
+    dropped = sum(found.repeats.dropped.size for found in findings)
+    return _as_dataset(example, arrays).assign_attrs(
+        {"dropped_repeats": dropped} if dropped else {}
+    )
 
 
-def _chained(held: deque[Reading], remaining: Iterator[Reading]) -> Iterator[Reading]:
-    """Lets go of each as it is used."""
-    while held:
-        yield held.popleft()
-    yield from remaining
+def _read(opened: OpenPart) -> tuple[Part, Points, Fingerprint]:
+    points = opened.read()
+    return opened.part, points, Fingerprint.of(points)
+
+
+def _column_names(example: Points) -> list[str]:
+    """The variables that lie on `obs` in the Dataset. A label does, even if all share it."""
+    varying, labels = example.varying(), LABELS.keys() & example.coords
+    return [n for n, v in example.variables.items() if n in varying or (n in labels and not v.ndim)]
+
+
+def _as_dataset(example: Points, arrays: Mapping[str, "np.ndarray | Lazy"]) -> xr.Dataset:
+    variables = {
+        name: xr.Variable((*v.dims[:-1], "obs"), arrays[name], v.attrs, fastpath=True)
+        if name in arrays
+        else v
+        for name, v in example.variables.items()
+    }
+    return xr.Dataset(variables, attrs=example.attrs).set_coords(example.coords)
 
 
 @dataclass(frozen=True)
-class Block:
-    """Some parts, which one task reads."""
+class _Columns:
+    """Gives some parts the variables and types of the whole, which `example` shows."""
 
-    parts: tuple[Part, ...]
+    parts: Sequence[Points]
+    example: Points
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        like = self.example.variables[name]
+        if not like.ndim:  # which takes no room
+            return np.broadcast_to(like.values, sum(part.count for part in self.parts))
+        dim = str(like.dims[-1])
+        values = joined_values(self.parts, name, like, dim).astype(like.dtype, copy=False)
+        if dim == RUN:
+            return values.repeat(np.concatenate([part.runs for part in self.parts]), axis=-1)
+        return values
+
+
+@dataclass(frozen=True)
+class _KnownPart:
+    """A part that has been read once."""
+
+    part: Part
     count: int
-    """With its repeats."""
-    repeats: Repeats = field(default_factory=Repeats)
+    findings: Findings
 
     @property
     def length(self) -> int:
-        return self.count - self.repeats.dropped.size
+        """Without its repeats."""
+        return self.count - self.findings.repeats.dropped.size
 
     def read(self) -> Points:
-        points = join([part.read() for part in self.parts])
+        points = self.part.read()
         if points.count != self.count:
             raise ValueError(f"{points.path} has changed since it was opened. Open it again.")
-        return points
+        return self.findings.repeats.removed_from(points)
 
 
 @dataclass(frozen=True)
-class BlockReader:
-    """Gives a block the variables and types of the whole, which one example of a point shows."""
+class _Reader:
+    """The parts that one task reads."""
 
-    block: Block
+    parts: list[_KnownPart]
     example: Points
 
-    def __call__(self) -> dict[str, np.ndarray]:
-        points = self.block.read()
-        del points.variables[FILE_RANK]
-        points = join([self.example, points]).take(slice(1, None))
-        variables = self.block.repeats.removed_from(points).variables
-        return {
-            name: variables[name].values.astype(example.dtype, copy=False)
-            for name, example in self.example.variables.items()
-            if "obs" in example.dims
-        }
+    def __dask_tokenize__(self) -> object:
+        return [known.part.__dask_tokenize__() for known in self.parts]
+
+    def __call__(self) -> _Columns:
+        return _Columns([known.read() for known in self.parts if known.length], self.example)
+
+    @property
+    def length(self) -> int:
+        return sum(known.length for known in self.parts)
+
+    def summary(self) -> ChunkSummary | None:
+        findings = [known.findings for known in self.parts]
+        if any(found.period is None for found in findings):
+            return None
+        times = np.array([found.period for found in findings], "M8[ns]")
+        may_repeat = not all(found.are_distinct for found in findings)
+        return ChunkSummary(np.fmin.reduce(times, None), np.fmax.reduce(times, None), may_repeat)
 
 
-def _lazy(readings: Iterator[Reading]) -> xr.Dataset:
-    blocks, examples = [], []
-    with tempfile.TemporaryFile() as file:
-        keys = _KeysOnDisk(file)
-        for parts, points in _in_blocks(readings):
-            blocks.append(Block(parts, points.count))
-            examples.append(points.take(np.zeros(1, int)))
-            keys.add(Visits(points).keys() if can_repeat(points) else np.zeros(0, "u8"))
-        blocks = _with_repeats(blocks, keys)
-    return _over_blocks(blocks, join(examples).take(np.zeros(1, int)))
+def _lazy_arrays(parts: list[_KnownPart], example: Points) -> dict[str, Lazy]:
+    readers, length = [_Reader([], example)], 0
+    for known in parts:
+        if length and known.length and length + known.length > HANDY_SIZE:
+            readers.append(_Reader([], example))
+            length = 0
+        readers[-1].parts.append(known)
+        length += known.length
+    examples = {name: example.values(name) for name in _column_names(example)}
+    arrays = lazy_columns(readers, [reader.length for reader in readers], examples)
 
-
-def _over_blocks(blocks: list[Block], example: Points) -> xr.Dataset:
-    for name in LABELS.keys() & example.coords:
-        example.variables[name] = on_samples(example.variables[name], 1)
-    del example.variables[FILE_RANK]
-    dropped = sum(block.repeats.dropped.size for block in blocks)
-    blocks = [block for block in blocks if block.length]
-    lengths = [block.length for block in blocks]
-    arrays = arrays_from_blocks(
-        [BlockReader(block, example) for block in blocks],
-        lengths,
-        {name: v.values for name, v in example.variables.items() if "obs" in v.dims},
-    )
-    variables = {
-        name: xr.Variable(v.dims, arrays[name], v.attrs) if name in arrays else v
-        for name, v in example.variables.items()
-    }
-    attrs = example.attrs | ({RECORD: dropped} if dropped else {})
-    dataset = replace(example, count=sum(lengths), variables=variables, attrs=attrs).to_dataset()
     # A file that was too small to slice can still be too large to pair in one task.
-    ranges = (even_ranges(length, -(-length // HANDY_SIZE)) for length in lengths)
-    chunks = tuple(stop - start for each in ranges for start, stop in each)
-    return dataset if len(chunks) == len(lengths) else dataset.chunk(obs=chunks)
+    chunks = [_even_lengths(reader.length) for reader in readers]
+    if max(map(len, chunks)) > 1:
+        lengths = tuple(chain.from_iterable(chunks))
+        arrays = {name: array.rechunk({-1: lengths}) for name, array in arrays.items()}
+    summaries = [summary for reader in readers if (summary := reader.summary())]
+    if len(summaries) == len(readers):
+        places = [arrays[name] for name in AXES if name in arrays and name != "time"]
+        each = [summary for summary, own in zip(summaries, chunks, strict=True) for _ in own]
+        arrays["time"] = with_summaries(arrays["time"], places, each)
+    return arrays
 
 
-def _in_blocks(readings: Iterator[Reading]) -> Iterator[tuple[tuple[Part, ...], Points]]:
-    parts: list[Part] = []
-    held: list[Points] = []
-    count = 0
-    for part, points in readings:
-        if held and count + points.count > HANDY_SIZE:
-            yield tuple(parts), join(held)
-            parts, held, count = [], [], 0
-        if points.count:
-            parts, held, count = [*parts, part], [*held, points], count + points.count
-    if held:
-        yield tuple(parts), join(held)
-
-
-class _KeysOnDisk:
-    """The keys of every block's visits, at 8 bytes each. They are compared a range at a time."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self.file = file
-        self.edges: list[np.ndarray] = []
-        """For each block, how many keys the file holds before each range, and after the last."""
-
-    def add(self, keys: np.ndarray) -> None:
-        before = self.edges[-1][-1] if self.edges else 0
-        keys = np.sort(keys)
-        self.edges.append(before + np.append(np.searchsorted(keys, KEY_RANGES), keys.size))
-        self.file.write(keys.data)
-
-    def _read(self, start: int, stop: int) -> np.ndarray:
-        self.file.seek(8 * start)
-        return np.frombuffer(self.file.read(8 * (stop - start)), "u8")
-
-    def repeated(self) -> np.ndarray:
-        in_ranges = (
-            np.concatenate([self._read(*edges[number : number + 2]) for edges in self.edges])
-            for number in range(KEY_RANGES.size)
-        )
-        return np.concatenate([repeated(keys) for keys in in_ranges])
-
-    def of_block(self, number: int) -> np.ndarray:
-        return self._read(*self.edges[number][[0, -1]])
-
-
-def _with_repeats(blocks: list[Block], keys: _KeysOnDisk) -> list[Block]:
-    """Only the visits that share their key with another are read again, and held together."""
-    if not (shared := keys.repeated()).size:
-        return blocks
-    suspects: dict[int, tuple[np.ndarray, Points]] = {}
-    sizes = []
-    for number, block in enumerate(blocks):
-        if is_among(keys.of_block(number), shared).any():
-            points = block.read()
-            visits = Visits(points)
-            chosen = np.flatnonzero(is_among(visits.keys(), shared))
-            samples = visits.samples_of(chosen)
-            suspects[number] = samples, points.take(samples)
-            sizes.append(visits.sizes[chosen])
-    together = join([points for _, points in suspects.values()])
-    repeats = find_repeats(together, np.concatenate(sizes))
-    blocks, start = list(blocks), 0
-    for number, (samples, _) in suspects.items():
-        blocks[number] = replace(blocks[number], repeats=repeats.among(start, samples))
-        start += samples.size
-    return blocks
+def _even_lengths(length: int) -> list[int]:
+    ends = np.linspace(0, length, max(round(length / HANDY_SIZE), 1) + 1).astype(int).tolist()
+    return [stop - start for start, stop in pairwise(ends)]

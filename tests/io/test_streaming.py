@@ -9,14 +9,15 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 import oceanverify as ov
-from oceanverify.io import opening, parts, streaming
+from oceanverify.io import parts, streaming
+from oceanverify.io.formats import argo_stacks
 
 DAY = np.datetime64("2020-01-01", "ns")
 
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    monkeypatch.setattr(opening, "MOST_IN_MEMORY", 20)
+    monkeypatch.setattr(streaming, "MOST_IN_MEMORY", 20)
     monkeypatch.setattr(parts, "LARGEST_UNSLICED", 60)
     for module in (parts, streaming):
         monkeypatch.setattr(module, "HANDY_SIZE", 25)
@@ -51,7 +52,7 @@ def test_lazy_points_equal_those_in_memory(save, small_limits, no_compute):
         with no_compute():
             lazy = ov.open_dataset(paths)
         assert all(variable.chunks for variable in lazy.variables.values())
-        assert max(lazy.chunks["obs"]) <= 25
+        assert max(lazy.chunks["obs"]) <= 1.5 * 25
         xr.testing.assert_identical(lazy.compute(), ov.open_dataset(paths, chunks=None))
 
 
@@ -101,5 +102,5 @@ def test_real_files_in_slices(data, monkeypatch, pattern, size):
 def test_stacked_argo_files_equal_those_read_alone(data, monkeypatch, mode):
     paths = sorted([*data.glob("argo_single/*"), *data.glob("argo_prof/*")], key=os.path.getsize)
     stacked = ov.open_dataset(paths, data_mode=mode)
-    monkeypatch.setattr(parts, "LARGEST_STACKED", 0)
+    monkeypatch.setattr(argo_stacks, "MOST_VALUES", 0)
     xr.testing.assert_equal(stacked, ov.open_dataset(paths, data_mode=mode))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from oceanverify.io.formats import argo, assimilation, cf_points, class4, ghrsst, oceansites
-from oceanverify.io.points import Options, Points
+from oceanverify.io.points import Points, ReadOptions
 from oceanverify.io.storage.decoding import decode
 from oceanverify.io.storage.source import Source
 
@@ -16,13 +16,13 @@ class Format:
     name: str
     """As messages call such a file."""
     recognises: Callable[[Source], bool]
-    to_points: Callable[[Source, Options], Points] = cf_points.read
+    to_points: Callable[[Source, ReadOptions], Points] = cf_points.read
     prepare: Callable[[Source], Source] | None = None
     """Before decoding: drops what is not needed, and says in CF's terms what the format defines."""
     options: tuple[str, ...] = ()
-    """Those of `Options` that it has a use for."""
+    """Those of `ReadOptions` that it has a use for."""
 
-    def read(self, source: Source, options: Options) -> Points:
+    def read(self, source: Source, options: ReadOptions) -> Points:
         options.refuse_others(self.options, source.path, self.name)
         return self.to_points(source, options)
 
@@ -48,11 +48,6 @@ CF_POINTS = Format("a file with no data modes", cf_points.recognises, options=("
 
 def format_by_name(stored: Source) -> Format | None:
     return next((known for known in FORMATS if known.recognises(stored)), None)
-
-
-def pruned(stored: Source) -> Source:
-    """Without what will not be used, before anything is read. Argo files come by the thousand."""
-    return argo.prepare(stored) if argo.recognises(stored) and "N_PROF" in stored.sizes else stored
 
 
 def recognise(stored: Source) -> tuple[Source, Format | None]:

@@ -8,10 +8,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from oceanverify.io.flags import ARGO
-from oceanverify.io.points import FILE_RANK, MOST_FILES, Options, Points, as_points
-from oceanverify.io.samples import Padded, Variables, aligned, holds_any, is_text, load
-from oceanverify.io.storage.source import Source, missing_value
+from oceanverify.io.flags import ARGO, BLANK
+from oceanverify.io.point_axes import as_points, at_samples
+from oceanverify.io.points import MOST_FILES, Points, ReadOptions
+from oceanverify.io.samples import (
+    Samples,
+    Variables,
+    aligned,
+    is_text,
+    ragged_samples,
+    variables_of,
+)
+from oceanverify.io.storage.source import Decoded, Field, LazyArray, Source, missing_value
 from oceanverify.spelling import typed
 
 QUANTITIES = {
@@ -21,12 +29,13 @@ QUANTITIES = {
 }
 AXIS_FLAGS = ("POSITION_QC", "JULD_QC", "TIME_QC")
 MODES = ("D", "A", "R")  # the most processed first
-FILE_NUMBER = "FILE_NUMBER"
+FILE_NUMBER, LEVEL_COUNT = "FILE_NUMBER", "LEVEL_COUNT"
 """Of each profile, where several files are read as one."""
 # Besides the parameters, their flags and their modes.
 WANTED = re.compile(
     r"JULD(_QC)?|TIME(_QC)?|L(AT|ONG)ITUDE|POSITION_QC|PLATFORM_NUMBER|CYCLE_NUMBER|DIRECTION"
-    r"|(.*_)?DATA_MODE|STATION_PARAMETERS|VERTICAL_SAMPLING_SCHEME|DATE_UPDATE|FILE_NUMBER"
+    r"|(.*_)?DATA_MODE|STATION_PARAMETERS|VERTICAL_SAMPLING_SCHEME|DATE_UPDATE"
+    rf"|{FILE_NUMBER}|{LEVEL_COUNT}"
 )
 
 
@@ -38,63 +47,89 @@ def recognises(source: Source) -> bool:
     return is_float and has("PRES", "PRES_ADJUSTED")
 
 
-def prepare(source: Source) -> Source:
+def wanted_fields(source: Source) -> dict[str, Field]:
     """Half of a file's variables are history and calibration, which need not be read."""
-    fields = source.fields
-    levels = next(f.dims for n, f in fields.items() if n.upper() in ("PRES", "PRES_ADJUSTED"))
-    wanted = {
+    fields, levels = source.fields, _level_dims(source)
+    return {
         name: field
         for name, field in fields.items()
         if field.dims[: len(levels)] == levels
         or WANTED.fullmatch(upper := name.upper())
         or (upper.endswith("_QC") and name[:-3] in fields)  # argopy has one for each profile
     }
-    return replace(source, fields=wanted)
 
 
-def read(source: Source, options: Options) -> Points:
-    # ERDDAP writes the format's names in lower case. The result keeps the file's.
-    spelled = str.lower if "platform_number" in source.fields else str
-    file = {name.upper(): variable for name, variable in load(source).items()}
+def _level_dims(source: Source) -> tuple[str, ...]:
+    pressures = ("PRES", "PRES_ADJUSTED")
+    return next(field.dims for name, field in source.fields.items() if name.upper() in pressures)
+
+
+def prepare(source: Source) -> Source:
+    """The wanted variables. The flags of levels become numbers at once, since text is slow."""
+    fields, levels = wanted_fields(source), _level_dims(source)
+    for name, field in fields.items():
+        if name.upper().endswith("_QC") and (field.dims, field.array.dtype) == (levels, "S1"):
+            array = field.array
+            is_lazy = isinstance(array, LazyArray)
+            codes = Decoded(array, _digits, np.dtype("i1")) if is_lazy else _digits(array)
+            fields[name] = Field(levels, codes, field.attrs | {"_FillValue": np.int8(BLANK)})
+    return replace(source, fields=fields)
+
+
+def _digits(characters: np.ndarray) -> np.ndarray:
+    codes = characters.view("u1") - np.uint8(ord("0"))
+    return np.where(codes <= 9, codes.view("i1"), np.int8(BLANK))
+
+
+def read(source: Source, options: ReadOptions) -> Points:
+    file = {name.upper(): variable for name, variable in variables_of(source).items()}
     time = "JULD" if "JULD" in file else "TIME"
     _check_layout(source.path, file, time)
     pressure = file["PRES" if "PRES" in file else "PRES_ADJUSTED"]
-    parameters = _parameters(file, pressure.dims)
-    modes = {name: _mode_of(name, file) for name in parameters}
-
-    sizes = {str(dim): size for dim, size in pressure.sizes.items()}
-    stored = [file[n] for name in parameters for n in (name, f"{name}_ADJUSTED") if n in file]
-    keep = holds_any(stored, sizes) & aligned(is_primary(file), sizes)
+    modes = {name: _mode_of(name, file) for name in _parameters(file, pressure.dims)}
     highest = file["DATA_MODE"] if "DATA_MODE" in file else _highest(list(modes.values()))
-    if options.data_mode == "delayed":
-        keep &= aligned(highest, sizes) == "D"
 
+    if LEVEL_COUNT in file:
+        every, _ = ragged_samples(source.path, file, pressure.dims)
+    else:
+        every = Samples.of_array({str(dim): size for dim, size in pressure.sizes.items()})
+    stored = [file[n] for name in modes for n in (name, f"{name}_ADJUSTED") if n in file]
+    wanted = every.hold_any(stored) & every.spread(is_primary(file))
+    if options.data_mode == "delayed":
+        wanted &= every.spread(highest == "D")
+    samples = every.where(wanted)
+
+    axes = {"time": time, "latitude": "LATITUDE", "longitude": "LONGITUDE", "depth": "PRES"}
     variables = {name: file[name] for name in (time, "LATITUDE", "LONGITUDE")}
     variables |= {name: _as_flag(file[name]) for name in AXIS_FLAGS if name in file}
+    variables = at_samples(samples, variables, axes)
     for name, mode in modes.items():
-        variables |= _select(source.path, file, name, mode, options.data_mode)
+        _check_available(source.path, file, name, mode, options.data_mode)
+        variables |= _select(file, samples, name, mode, options.data_mode)
+
+    # ERDDAP writes the format's names in lower case. The result keeps the file's.
+    spelled = str.lower if "platform_number" in source.fields else str
     variables = {spelled(name): variable for name, variable in variables.items()}
+    axes = {kind: spelled(name) for kind, name in axes.items()}
+    points = as_points(source, samples.runs, variables, axes, options)
     labels = _labels(file, highest)
     if any(mode is not file.get("DATA_MODE") and mode.ndim for mode in modes.values()):
         labels |= {spelled(f"{name}_DATA_MODE"): mode for name, mode in modes.items()}
-
-    samples = Padded(sizes, keep)
-    axes = {"time": time, "latitude": "LATITUDE", "longitude": "LONGITUDE", "depth": "PRES"}
-    axes = {kind: spelled(name) for kind, name in axes.items()}
-    points = as_points(source, samples.take_all(variables), axes, samples.count, options)
-    points.variables |= samples.take_all(labels)
+    points.variables |= {name: samples.take(label, by_run=True) for name, label in labels.items()}
     points.coords |= labels.keys()
     points.attrs["data_mode"] = options.data_mode
-    points.variables[FILE_RANK] = samples.take(_file_rank(file))
+    points.ranks += _ranks(file, samples)
     return points
 
 
-def _file_rank(file: Variables) -> xr.Variable:
+def _ranks(file: Variables, samples: Samples) -> np.ndarray:
     """A file that was updated later outranks any other. The lower bits number the files."""
     stamps = file.get("DATE_UPDATE", xr.Variable((), ""))
     dates = pd.to_datetime(stamps.values.ravel(), format="%Y%m%d%H%M%S", errors="coerce")
     seconds = np.where(dates.isna(), 0, dates.as_unit("s").asi8).reshape(stamps.shape)
-    return xr.Variable(stamps.dims, seconds * MOST_FILES) + file.get(FILE_NUMBER, 0)
+    ranks = xr.Variable(stamps.dims, seconds * MOST_FILES) + file.get(FILE_NUMBER, 0)
+    ranks = samples.take(ranks, by_run=True)
+    return ranks.values.max(initial=0) if "obs" in ranks.dims else ranks.values
 
 
 def _check_layout(path: str, file: Variables, time: str) -> None:
@@ -136,11 +171,13 @@ def _highest(modes: list[xr.Variable]) -> xr.Variable:
     return xr.Variable(dims, np.select(found, MODES, ""))
 
 
-def _select(path: str, file: Variables, name: str, mode: xr.Variable, wanted: str) -> Variables:
-    """The values and flags of one parameter in the wanted data mode."""
-    is_adjusted = (mode.values == "A") | (mode.values == "D")
-    _check_available(path, file, name, mode, bool(is_adjusted.any()), wanted)
-    use_adjusted = xr.Variable(mode.dims, is_adjusted & (wanted != "raw"))
+def _select(
+    file: Variables, samples: Samples, name: str, mode: xr.Variable, wanted: str
+) -> Variables:
+    """The values and flags of one parameter at the samples, in the wanted data mode."""
+    suffixes = ("", "_QC", "_ADJUSTED", "_ADJUSTED_QC", "_ADJUSTED_ERROR")
+    file = {key: samples.take(file[key]) for key in file.keys() & {name + s for s in suffixes}}
+    use_adjusted = samples.take(xr.Variable(mode.dims, _is_adjusted(mode) & (wanted != "raw")))
     selected = {}
     for suffix in ("", "_QC"):
         raw, adjusted = file.get(name + suffix), file.get(f"{name}_ADJUSTED{suffix}")
@@ -154,7 +191,8 @@ def _select(path: str, file: Variables, name: str, mode: xr.Variable, wanted: st
         selected[error] = only(file[error], use_adjusted)
         selected[error].attrs.pop("standard_name", None)
     if wanted == "delayed" and name != "PRES":
-        selected = {key: only(variable, mode == "D") for key, variable in selected.items()}
+        is_delayed = samples.take(mode == "D")
+        selected = {key: only(variable, is_delayed) for key, variable in selected.items()}
 
     attrs = selected[name].attrs
     attrs["data_mode"] = wanted
@@ -167,9 +205,12 @@ def _select(path: str, file: Variables, name: str, mode: xr.Variable, wanted: st
     return selected
 
 
-def _check_available(
-    path: str, file: Variables, name: str, mode: xr.Variable, any_adjusted: bool, wanted: str
-) -> None:
+def _is_adjusted(mode: xr.Variable) -> np.ndarray:
+    return (mode.values == "A") | (mode.values == "D")
+
+
+def _check_available(path: str, file: Variables, name: str, mode: xr.Variable, wanted: str) -> None:
+    any_adjusted = _is_adjusted(mode).any()
     has_adjusted = f"{name}_ADJUSTED" in file
     # argopy's standard mode has already put the adjusted values under the plain names.
     merged = not has_adjusted and "casted" in file["PLATFORM_NUMBER"].attrs

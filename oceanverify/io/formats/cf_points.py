@@ -5,6 +5,7 @@ follow them, whether or not they say so.
 """
 
 import re
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
@@ -12,19 +13,16 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.description import axis_kind, is_mesh_table
-from oceanverify.io.concatenation import join
 from oceanverify.io.own_depths import by_own_depth, from_surface, with_unusual_verticals
-from oceanverify.io.points import Options, Points, as_points, find_point_axes
+from oceanverify.io.point_axes import as_points, at_samples, find_point_axes
+from oceanverify.io.points import Points, ReadOptions, join
 from oceanverify.io.samples import (
-    Padded,
-    Ragged,
     Samples,
     Variables,
-    aligned,
-    holds_any,
     is_ragged,
     is_text,
-    load,
+    ragged_samples,
+    variables_of,
 )
 from oceanverify.io.station import Station
 from oceanverify.io.storage.source import Field, Source
@@ -144,8 +142,8 @@ def with_dates_from_parts(source: Source) -> Source:
     return source if "time" in fields else replace(source, fields=fields | {"time": time})
 
 
-def read(source: Source, options: Options) -> Points:
-    variables = load(source)
+def read(source: Source, options: ReadOptions) -> Points:
+    variables = variables_of(source)
     clocks = _clocks(variables)
     if len(clocks) < 2 or any(len(clocks & set(v.dims)) > 1 for v in variables.values()):
         return flatten(source, variables, options)
@@ -168,7 +166,7 @@ def _clocks(variables: Variables) -> set[str]:
 
 
 def flatten(
-    source: Source, variables: Variables, options: Options, keep: xr.Variable | None = None
+    source: Source, variables: Variables, options: ReadOptions, keep: xr.Variable | None = None
 ) -> Points:
     """Put every sample, or those in `keep`, on `obs`."""
     variables = {name: found for name, found in variables.items() if name not in source.bounds}
@@ -179,25 +177,25 @@ def flatten(
 
 
 def _flatten_set(
-    source: Source, variables: Variables, options: Options, keep: xr.Variable | None
+    source: Source, variables: Variables, options: ReadOptions, keep: xr.Variable | None
 ) -> Points:
     axes = find_point_axes(variables)
     variables |= _time_bounds(source, variables, axes.get("time"))
     variables = _with_row_sizes(variables, axes)
-    samples: Samples
+    located = {dim for name in axes.values() for dim in variables[name].dims}
     if any(is_ragged(variable.attrs) and variable.ndim for variable in variables.values()):
-        located = {dim for name in axes.values() for dim in variables[name].dims}
-        samples = Ragged(source.path, variables, located)
-        variables = samples.on_one_dimension(variables)
+        samples, variables = ragged_samples(source.path, variables, located)
     else:
-        samples = _padded_samples(variables, axes, keep)
-    taken = {
-        name: _take_once(variables[name], samples)
-        if _is_measured_per_profile(name, variables, axes, samples)
-        else samples.take(variables[name])
-        for name in _wanted(source, variables, axes, set(samples.dims))
-    }
-    return as_points(source, taken, axes, samples.count, options)
+        samples = _padded_samples(variables, axes, located)
+    if keep is not None:
+        samples = samples.where(samples.spread(keep))
+    variables = {n: variables[n] for n in _wanted(source, variables, axes, set(samples.dims))}
+    taken = at_samples(samples, variables, axes)
+    for name, variable in variables.items():
+        if _is_measured_per_profile(name, variables, axes, samples):
+            once = np.where(_is_repeat(variable, samples), np.nan, taken[name].values)
+            taken[name] = taken[name].copy(data=once)
+    return as_points(source, samples.runs, taken, axes, options)
 
 
 def _with_flag_meanings(variables: Variables) -> Variables:
@@ -251,10 +249,9 @@ def _time_bounds(source: Source, variables: Variables, time: str | None) -> Vari
     return {}
 
 
-def _padded_samples(variables: Variables, axes: dict[str, str], keep: xr.Variable | None) -> Padded:
+def _padded_samples(variables: Variables, axes: dict[str, str], located: set[Hashable]) -> Samples:
     """The samples of an orthogonal or padded array, in the order of the file."""
     coordinates = [variables[name] for name in axes.values()]
-    located = {dim for coordinate in coordinates for dim in coordinate.dims}
     numeric = [variable for variable in variables.values() if variable.dtype.kind == "f"]
     dims = located | {dim for v in numeric for dim, size in v.sizes.items() if size == 1}
     widest_first = sorted(variables.values(), key=lambda variable: -variable.ndim)
@@ -267,10 +264,11 @@ def _padded_samples(variables: Variables, axes: dict[str, str], keep: xr.Variabl
     if "obs" in sizes:  # already points, perhaps pairs with a single model or lead
         sizes = {dim: size for dim, size in sizes.items() if dim == "obs" or dim in located}
     long = {dim for dim, size in sizes.items() if size > 1}
-    real = np.ones((), bool)
+    samples = Samples.of_array(sizes)
     if padded := [c for c in coordinates if c.ndim > 1 and long <= set(c.dims)]:
-        real = holds_any([*padded, *(v for v in numeric if long <= set(v.dims))], sizes)
-    return Padded(sizes, real if keep is None else real & aligned(keep, sizes))
+        measured = [variable for variable in numeric if long <= set(variable.dims)]
+        return samples.where(samples.hold_any([*padded, *measured]))
+    return samples
 
 
 def _wanted(
@@ -306,10 +304,8 @@ def _is_measured_per_profile(
     )
 
 
-def _take_once(variable: xr.Variable, samples: Samples) -> xr.Variable:
-    """What was measured once for a profile counts once, and not at each of its levels."""
+def _is_repeat(variable: xr.Variable, samples: Samples) -> np.ndarray:
+    """What was measured once for a profile counts at its first level, and not at the others."""
     sizes = {dim: size for dim, size in variable.sizes.items() if dim in samples.dims}
     numbers = np.arange(np.prod(list(sizes.values()))).reshape(tuple(sizes.values()))
-    is_repeat = pd.Index(samples.take(xr.Variable(tuple(sizes), numbers)).values).duplicated()
-    taken = samples.take(variable)
-    return taken.copy(data=np.where(is_repeat, np.nan, taken.values))
+    return pd.Index(samples.spread(xr.Variable(tuple(sizes), numbers))).duplicated()

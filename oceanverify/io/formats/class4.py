@@ -3,8 +3,9 @@
 import numpy as np
 import xarray as xr
 
-from oceanverify.io.points import Options, Points, as_points, find_point_axes
-from oceanverify.io.samples import Padded, Variables, holds_any, is_text, load
+from oceanverify.io.point_axes import as_points, at_samples, find_point_axes
+from oceanverify.io.points import Points, ReadOptions
+from oceanverify.io.samples import Samples, Variables, is_text, variables_of
 from oceanverify.io.storage.source import Source
 
 MODELS = ("forecast", "persistence", "climatology", "best_estimate")
@@ -17,8 +18,8 @@ def recognises(source: Source) -> bool:
     return "observation" in fields and "forecast" in fields and "numobs" in fields["forecast"].dims
 
 
-def read(source: Source, options: Options) -> Points:
-    file = {name: _renamed(variable) for name, variable in load(source).items()}
+def read(source: Source, options: ReadOptions) -> Points:
+    file = {name: _renamed(variable) for name, variable in variables_of(source).items()}
     sizes = {"variable": 1, "lead": 1, "numdeps": 1} | dict(file["forecast"].sizes)
     samples = {dim: sizes[dim] for dim in SAMPLES}
     observed = {"variable": sizes["variable"], **samples}
@@ -38,8 +39,9 @@ def read(source: Source, options: Options) -> Points:
         variables["observation"].attrs["ancillary_variables"] = "qc"
 
     levels = [variables[name] for name in (axes.get("depth"), "observation") if name in variables]
-    real = Padded(samples, holds_any(levels, samples))
-    pairs = as_points(source, real.take_all(variables), axes, real.count, options)
+    every = Samples.of_array(samples)
+    real = every.where(every.hold_any(levels))
+    pairs = as_points(source, real.runs, at_samples(real, variables, axes), axes, options)
     labels = {"model": xr.Variable("model", models)}
     labels |= _labels(file, sizes["variable"], sizes["lead"])
     if "id" in pairs.variables:

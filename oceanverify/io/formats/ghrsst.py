@@ -4,8 +4,8 @@ import xarray as xr
 
 from oceanverify.description import find_axis
 from oceanverify.io.formats import cf_points
-from oceanverify.io.points import Options, Points
-from oceanverify.io.samples import load
+from oceanverify.io.points import Points, ReadOptions
+from oceanverify.io.samples import variables_of
 from oceanverify.io.storage.source import Source
 from oceanverify.io.storage.times import seconds_in, to_duration
 from oceanverify.spelling import typed
@@ -22,8 +22,8 @@ def recognises(source: Source) -> bool:
     return latitude.array.ndim == 2 and not level.startswith(("L3", "L4"))
 
 
-def read(source: Source, options: Options) -> Points:
-    variables = load(source)
+def read(source: Source, options: ReadOptions) -> Points:
+    variables = variables_of(source)
     time = source.axes["time"]
     variables[time] = _pixel_time(variables[time], variables.pop("sst_dtime"))
     return cf_points.flatten(source, variables, options)

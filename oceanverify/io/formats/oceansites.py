@@ -9,8 +9,8 @@ import xarray as xr
 from oceanverify.io.flags import OCEANSITES, declarations
 from oceanverify.io.formats import cf_points
 from oceanverify.io.formats.argo import choose, is_primary, only
-from oceanverify.io.points import Options, Points
-from oceanverify.io.samples import Variables, load
+from oceanverify.io.points import Points, ReadOptions
+from oceanverify.io.samples import Variables, variables_of
 from oceanverify.io.storage.source import Source
 
 # These count the same records as TIME, or have length 1 for a fixed platform.
@@ -41,8 +41,8 @@ def recognises(source: Source) -> bool:
     return "TIME" in source.fields and not is_grid
 
 
-def read(source: Source, options: Options) -> Points:
-    file = load(source)
+def read(source: Source, options: ReadOptions) -> Points:
+    file = variables_of(source)
     variables = {name: _on_time(source.path, found, file["TIME"]) for name, found in file.items()}
     measured = [
         name
