@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -45,21 +45,29 @@ class ChunkSummary:
     may_repeat: bool
 
 
-def with_summaries(time: Lazy, places: Sequence[Lazy], summaries: Sequence[ChunkSummary]) -> Lazy:
-    """The times, with a summary of each chunk. `places` are the latitudes, longitudes and depths.
+def _with_note(array: Lazy, subject: str, note: object) -> Lazy:
+    """The same array, with a note in its graph that no task needs.
 
-    The summaries lie in the graph, under the arrays' names. So they go wherever these very arrays
-    go, and are never taken for those of a selection or of changed values.
+    The note lies under the array's name. So it goes wherever this very array goes, and is never
+    taken for a note on a selection or on changed values.
     """
     import dask.array as da
     from dask.highlevelgraph import HighLevelGraph
 
-    if len(summaries) != time.npartitions:
-        raise ValueError(f"{len(summaries)} summaries were given for {time.npartitions} chunks.")
-    key, held = f"summaries-{time.name}", _Summaries({p.name for p in places}, summaries)
-    layers, dependencies = time.dask.layers, time.dask.dependencies
-    graph = HighLevelGraph({**layers, key: {key: held}}, {**dependencies, key: set()})
-    return da.Array(graph, time.name, time.chunks, meta=np.empty((0,) * time.ndim, time.dtype))
+    key, layers, dependencies = (
+        f"{subject}-{array.name}",
+        array.dask.layers,
+        array.dask.dependencies,
+    )
+    graph = HighLevelGraph({**layers, key: {key: note}}, {**dependencies, key: set()})
+    return da.Array(graph, array.name, array.chunks, meta=np.empty((0,) * array.ndim, array.dtype))
+
+
+def _note(array: object, subject: str) -> object:
+    if not is_lazy(array):
+        return None
+    key = f"{subject}-{array.name}"
+    return array.dask.layers.get(key, {}).get(key)
 
 
 @dataclass(frozen=True)
@@ -68,16 +76,33 @@ class _Summaries:
     of_chunks: Sequence[ChunkSummary]
 
 
+def with_summaries(time: Lazy, places: Sequence[Lazy], summaries: Sequence[ChunkSummary]) -> Lazy:
+    """The times, with a summary of each chunk. `places` are their positions and depths."""
+    if len(summaries) != time.npartitions:
+        raise ValueError(f"{len(summaries)} summaries were given for {time.npartitions} chunks.")
+    return _with_note(time, "summaries", _Summaries({place.name for place in places}, summaries))
+
+
 def summaries_of(time: object, places: Sequence[object]) -> Sequence[ChunkSummary] | None:
     """What `with_summaries` was given, if it still holds."""
-    if not is_lazy(time):
+    if not isinstance(note := _note(time, "summaries"), _Summaries):
         return None
-    key = f"summaries-{time.name}"
-    if (held := time.dask.layers.get(key, {}).get(key)) is None:
-        return None
-    if held.place_names <= {place.name for place in places if is_lazy(place)}:
-        return held.of_chunks
-    return [replace(summary, may_repeat=True) for summary in held.of_chunks]
+    if note.place_names <= {place.name for place in places if is_lazy(place)}:
+        return note.of_chunks
+    return [replace(summary, may_repeat=True) for summary in note.of_chunks]
+
+
+def with_blanks(array: Lazy, is_missing: Array) -> Lazy:
+    """The array, with a note of the chunks that are all NaN. `is_missing` broadcasts against it."""
+    for axis, sizes in enumerate(array.chunks):
+        if is_missing.shape[axis] > 1:
+            is_missing = np.logical_and.reduceat(is_missing, np.cumsum((0, *sizes[:-1])), axis)
+    return _with_note(array, "blanks", np.broadcast_to(is_missing, array.numblocks))
+
+
+def blank_chunks(array: object) -> Array | None:
+    """True for each chunk that is known to be all NaN, if `with_blanks` gave this very array."""
+    return note if isinstance(note := _note(array, "blanks"), np.ndarray) else None
 
 
 def as_tasks(objects: Sequence[object], digest: str) -> Lazy:
@@ -199,13 +224,10 @@ class StoredChunk:
         return np.asarray(self.stored[tuple(box)], dtype)
 
 
-def _stored(array: Any) -> Pickable | None:
+def _stored(array: object) -> Pickable | None:
     """What `dask.array.from_array` was given, if it can pick values and nothing was done since."""
-    if not is_lazy(array):
-        return None
-    key = f"original-{array.name}"
-    stored = array.dask.layers.get(key, {}).get(key)
-    return stored if hasattr(stored, "pick") else None
+    stored = _note(array, "original")
+    return cast(Pickable, stored) if hasattr(stored, "pick") else None
 
 
 def gathering_chunks(

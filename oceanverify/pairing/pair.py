@@ -5,9 +5,12 @@ from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from typing import overload
 
+import numpy as np
 import xarray as xr
 
 from oceanverify.cf.units import units_of
+from oceanverify.chunks import with_dims
+from oceanverify.chunks.gathering import with_blanks
 from oceanverify.deferred import elementwise, in_order
 from oceanverify.derivation.inputs import QcRule
 from oceanverify.description import attach, description_of
@@ -246,6 +249,8 @@ def _dataset(match: Match, observed: Chosen) -> xr.Dataset:
             array.variable, attrs | ({"ancillary_variables": flags} if flags else {})
         ),
     }
+    if (late := match.gaps.get("outside_period")) is not None and late.chunks is None:
+        _note_blank_chunks(variables["forecast"], late)
     added: dict[Hashable, xr.Variable] = {
         reason: fresh(where, {"long_name": GAPS[reason]}) for reason, where in match.gaps.items()
     }
@@ -259,6 +264,13 @@ def _dataset(match: Match, observed: Chosen) -> xr.Dataset:
         pairs, [d for d, role in target.roles.items() if role in ("time", "init")]
     )
     return pairs
+
+
+def _note_blank_chunks(forecast: xr.Variable, is_missing: xr.Variable) -> None:
+    """So that scoring makes no tasks for them, as on the days between weekly runs."""
+    if forecast.chunks is not None and all(map(all, forecast.chunks)):
+        where = with_dims(is_missing.values, is_missing.dims, forecast.dims)
+        forecast.data = with_blanks(forecast.data, np.asarray(where))
 
 
 def _allow_slices_in_zarr(pairs: xr.Dataset, steps: Sequence[Hashable]) -> None:

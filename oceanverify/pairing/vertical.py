@@ -79,10 +79,12 @@ class Levels:
         ranked = self.depths[self.order].astype(np.float64)
         slack = rounding(ranked)
         is_top = self.reaches_surface or (len(ranked) > 1 and 2 * ranked[0] < ranked[1])
-        # Each level is a short flat stretch, so that a depth on it does not need the next as well.
-        widths = np.concatenate([[slack], _ON_LEVEL * np.diff(ranked).repeat(2), [slack]])
-        ticks = ranked.repeat(2) + widths * np.tile([-1, 1], len(ranked))
-        numbers = np.arange(len(ranked)).repeat(2)
+        # The ranks are flat right beside each level, so that a depth on it needs no other.
+        shares = np.array([0, _ON_LEVEL, 2 * _ON_LEVEL, 1 - 2 * _ON_LEVEL, 1 - _ON_LEVEL])
+        ticks = ranked[:-1, None] + np.diff(ranked)[:, None] * shares
+        numbers = np.arange(len(ticks))[:, None] + [0, 0, *shares[2:4], 1]
+        ticks = np.concatenate([[ranked[0] - slack], ticks.ravel(), [ranked[-1] + slack]])
+        numbers = np.concatenate([[0], numbers.ravel(), [len(ranked) - 1]])
         return np.interp(wanted, ticks, numbers, 0 if is_top else -np.inf, np.inf)
 
     def stencil(self, ranks: Array) -> Stencil:

@@ -6,6 +6,7 @@ import pytest
 import xarray as xr
 
 import oceanverify as ov
+from oceanverify.chunks.gathering import blank_chunks
 
 PLACE = {"lat": [0.0, 1], "lon": [10.0, 11]}
 DAYS = pd.date_range("2021-01-01", "2021-03-31")
@@ -174,3 +175,18 @@ def test_pairs_can_be_saved_after_a_time_slice(forecast, tmp_path):
     for name in ("pairs.zarr", "pairs.nc"):
         opened = ov.open_dataset(tmp_path / name).compute()
         xr.testing.assert_allclose(opened.verify.summary(), pairs.compute().verify.summary())
+
+
+def test_the_days_between_weekly_runs_are_known_to_be_blank():
+    days = pd.date_range("2021-01-01", periods=21)
+    coords = {"init": days[::7], "lead": pd.to_timedelta([0, 1, 2], "D"), "lat": [0, 1.0]}
+    runs = xr.DataArray(np.full((3, 3, 2), 288.15), coords, attrs={"units": "K"})
+    observed = xr.DataArray(np.full((21, 2), 14.0), {"time": days, "lat": [0, 1.0]})
+    pairs = ov.pair(runs.chunk(init=1, lead=1), observed.assign_attrs(units="degC").chunk(time=1))
+    forecast = pairs.forecast.data
+    blank = blank_chunks(forecast)
+    assert (~blank).sum() == 9
+    for chunk in np.ndindex(blank.shape):
+        assert np.isnan(forecast.blocks[chunk].compute()).all() == blank[chunk]
+    assert blank_chunks(pairs.forecast.fillna(14).data) is None
+    np.testing.assert_allclose(pairs.verify.bias(), 1)
