@@ -1,17 +1,60 @@
 """Whether files describe the same grid and the same quantities."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Hashable, Mapping
 
 import numpy as np
 
 from oceanverify.cf.units import conversion, units_of
+from oceanverify.description import QUANTITIES, quantity_of
 from oceanverify.io.storage.source import Attrs, Field
+from oceanverify.qc import is_flag, recognise
 
 COMPARED_VALUES = 2**18
+LABELS = ("units", "standard_name", "long_name", "cell_methods")
 
 
-def check_units(name: str, attrs_by_path: Mapping[str, Attrs]) -> None:
-    """Refuse one variable in two units. Two spellings of one unit are fine."""
+def agreed_attrs(name: str, attrs_by_path: Mapping[str, Attrs]) -> Attrs:
+    """The attributes of one variable of several files, which must mean the same by it.
+
+    They are the first file's, with any label that it lacks taken from the next that has it.
+    """
+    each = list(attrs_by_path.values())
+    labels = {key: attrs[key] for attrs in reversed(each) for key in LABELS if key in attrs}
+    _check_units(name, attrs_by_path)
+    stated: dict[str, tuple[Hashable, str]] = {}
+    for path, attrs in attrs_by_path.items():
+        for subject, meaning in _meanings(name, labels | attrs).items():
+            first, first_path = stated.setdefault(subject, (meaning, path))
+            if meaning != first:
+                raise ValueError(
+                    f"{name!r} has different {subject} in {first_path} and {path}: {first} and"
+                    f" {meaning}. Open them separately; score each, or relabel one and join them."
+                )
+    return labels | each[0]
+
+
+def _meanings(name: str, attrs: Attrs) -> dict[str, Hashable]:
+    """What the attributes say that would change a score."""
+    if is_flag(name, attrs):
+        scheme = recognise(name, attrs)
+        return {"flag schemes": scheme and (scheme.accepted or scheme.failing_bits)}
+    if "grid_mapping_name" in attrs:
+        numbers = (key for key, value in attrs.items() if not isinstance(value, str))
+        parameters = {f"values of {key}": str(np.float32(attrs[key])) for key in numbers}
+        return {"map projections": attrs["grid_mapping_name"], **parameters}
+    meanings: dict[str, Hashable] = {}
+    if (quantity := quantity_of(name, attrs)) and quantity.name in QUANTITIES:
+        meanings["quantities"] = quantity.name.removeprefix("in_situ_")
+    if "formula_terms" in attrs:
+        meanings["vertical coordinates"] = attrs.get("standard_name")
+    if method := re.search(r"\btime\w*:\s*(?:\w+:\s*)*(\w+)", str(attrs.get("cell_methods"))):
+        meanings["cell methods over time"] = method[1].lower()
+    return meanings
+
+
+def _check_units(name: str, attrs_by_path: Mapping[str, Attrs]) -> None:
+    """Two spellings of one unit are fine."""
     paths = {units_of(attrs): path for path, attrs in attrs_by_path.items()}
     spellings = [units for units in paths if units is not None]
     for other in spellings[1:]:
@@ -24,6 +67,9 @@ def check_units(name: str, attrs_by_path: Mapping[str, Attrs]) -> None:
                 f"{name!r} is in {spellings[0]!r} in {paths[spellings[0]]} but in {other!r} in"
                 f" {paths[other]}. Open them separately, and convert one before joining them."
             )
+
+
+check_units = _check_units
 
 
 def sample(field: Field) -> np.ndarray:

@@ -26,21 +26,27 @@ START_ATTRS = ("forecast_reference_time", "reference_time", "analysis_time", "bu
 
 def with_time_axis(source: Source) -> Source:
     """Label the dimension of the steps with their dates, where the file has a counter or none."""
-    fields, axes = dict(source.fields), source.axes
+    source = _with_exact_fvcom_times(source)
+    fields, axes = source.fields, source.axes
     name = axes.get("time")
     if name is None or not is_dated(fields[name]) or len(fields[name].dims) != 1:
         return source
-    if {"Itime", "Itime2"} <= fields.keys() and fields["Itime"].array.dtype.kind == "M":
-        # FVCOM's float32 days can be minutes out; it also stores whole days and milliseconds.
-        days, milliseconds = fields.pop("Itime").values, fields.pop("Itime2").values
-        name = "time" if "time" in fields else name
-        fields[name] = replace(source.fields[name], array=days + milliseconds.astype("m8[ms]"))
-        source = replace(source, fields=fields)
     (dim,) = fields[name].dims
     counts_steps = dim not in fields or np.issubdtype(fields[dim].array.dtype, np.number)
     if dim != name and counts_steps and dim not in (axes.get("lead"), axes.get("init")):
         return source.drop([dim]).rename({dim: name})
     return source
+
+
+def _with_exact_fvcom_times(source: Source) -> Source:
+    """FVCOM's float32 days can be minutes out. It also stores whole days and milliseconds."""
+    days, milliseconds = source.fields.get("Itime"), source.fields.get("Itime2")
+    if days is None or milliseconds is None or days.array.dtype.kind != "M" or len(days.dims) != 1:
+        return source
+    name = "time" if "time" in source.fields else source.axes.get("time", "Itime")
+    exact = replace(source.fields[name], array=days.values + milliseconds.values.astype("m8[ms]"))
+    rest = source.drop(["Itime", "Itime2"])
+    return replace(rest, fields=rest.fields | {name: exact})
 
 
 def with_lead_axes(source: Source) -> Source:
@@ -156,10 +162,8 @@ def _with_period(source: Source, start: np.datetime64, end: np.datetime64) -> So
         source = source.drop(["time", *dims])
         for dim in dims:
             source = source.at(dim, 0)
-        name, time = (
-            "time",
-            Field((), np.asarray(start + (end - start) / 2), {"standard_name": "time"}),
-        )
+        middle = np.asarray(start + (end - start) / 2)
+        name, time = "time", Field((), middle, {"standard_name": "time"})
     else:
         time = source.fields[name]
         is_within = (

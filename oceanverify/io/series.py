@@ -2,13 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from oceanverify.description import grid_variables, is_mesh_table, is_static, quantity_of
-from oceanverify.io.agreement import check_units, different_grids, same_values, sample, shared_attrs
+from oceanverify.description import (
+    QUANTITIES,
+    grid_variables,
+    is_mesh_table,
+    is_static,
+    quantity_of,
+)
+from oceanverify.io.agreement import (
+    agreed_attrs,
+    different_grids,
+    same_values,
+    sample,
+    shared_attrs,
+)
 from oceanverify.io.dating import with_stated_starts
 from oceanverify.io.mosaic import Mosaic
 from oceanverify.io.steps import (
@@ -24,6 +36,8 @@ from oceanverify.qc import is_flag
 
 Member = int | float | str
 MEMBER_ATTRS = ("variant_label", "realization", "realization_index", "ensemble_member", "member")
+COMPARED_FILES = 3
+UNCHANGING = ("mean_dynamic_topography", "any_direction")  # the second may be the grid's own angle
 
 
 @dataclass
@@ -128,14 +142,30 @@ def _join_on_one_timeline(sources: list[Source]) -> dict[str, Field]:
     if members:
         fields["member"] = Field(("member",), np.array(members), {"standard_name": "realization"})
     for name, held in parts.items():
-        fields[name] = _join_members(name, held, timeline, members)
-    if "time" in timeline.coords and len(timeline.dims) == 2:
-        owners = timed[0].source.bounds
-        for name in (name for name, owner in owners.items() if owner == timed[0].label):
-            if fields[name].dims[:2] == timeline.dims:
-                absent = np.asarray(pd.isna(fields[name].values).any(axis=-1))
-                complete_bounds(fields, "time", [name], absent)
+        attrs = agreed_attrs(name, {part.source.path: part.field.attrs for part in held})
+        fields[name] = replace(_join_members(name, held, timeline, members), attrs=attrs)
+    for name in _bounds_of_steps(timed, timeline, parts):
+        if "time" in timeline.coords and fields[name].dims[:2] == timeline.dims == ("init", "lead"):
+            absent = np.asarray(pd.isna(fields[name].values).any(axis=-1))
+            complete_bounds(fields, "time", [name], absent)
     return fields
+
+
+def _bounds_of_steps(
+    files: list[Steps], timeline: Timeline, parts: dict[str, list[_VariablePart]]
+) -> set[str]:
+    """The names of the time bounds. A step without any, beside others, would match nothing."""
+    names = {n for file in files for n, owner in file.source.bounds.items() if owner == file.label}
+    for name in names:
+        bounded = np.concatenate([part.slots for part in parts[name]])
+        for file, slots in zip(files, timeline.slots, strict=True):
+            if name not in file.source.fields and not np.isin(slots, bounded).all():
+                raise ValueError(
+                    f"{parts[name][0].source.path} gives its steps the bounds {name!r}, but"
+                    f" {file.source.path} does not, so one may hold means and the other instants."
+                    " Open them separately."
+                )
+    return names
 
 
 def _by_member(sources: list[Source]) -> list[tuple[Member | None, Source]]:
@@ -175,11 +205,8 @@ def _join_members(
     name: str, parts: list[_VariablePart], timeline: Timeline, members: list[Member]
 ) -> Field:
     first = parts[0]
-    is_of_steps = name in first.source.bounds or first.source.kinds.get(name) in (
-        "time",
-        "init",
-        "lead",
-    )
+    kind = first.source.kinds.get(name)
+    is_of_steps = name in first.source.bounds or kind in ("time", "init", "lead")
     is_timed = first.step_axis is not None or _is_data_of_one_step(name, first)
     if (
         any(part.member is None for part in parts)
@@ -188,7 +215,6 @@ def _join_members(
         or (not is_timed and _first_that_differs(name, parts) is None)
     ):
         return _join_parts(name, parts, timeline)
-    check_units(name, {part.source.path: part.field.attrs for part in parts})
     own = {member: [part for part in parts if part.member == member] for member in members}
     each = [_join_parts(name, held, timeline) for held in own.values() if held]
     if any(field.dims != each[0].dims for field in each):
@@ -226,12 +252,13 @@ def _check_sizes(parts: dict[str, list[_VariablePart]]) -> None:
 
 
 def _join_parts(name: str, parts: list[_VariablePart], timeline: Timeline) -> Field:
-    check_units(name, {part.source.path: part.field.attrs for part in parts})
     first = parts[0]
     timed = [part for part in parts if part.steps]
     if any(part.step_axis is not None for part in parts) or _is_data_of_one_step(name, first):
         if len(timed) < len(parts):
             raise different_grids(name, first.source.path, parts[-1].source.path, "dimensions")
+        return _stack(name, parts, timeline)
+    if _is_changing_map(name, parts):
         return _stack(name, parts, timeline)
     other = _first_that_differs(name, parts)
     if other is None:
@@ -239,6 +266,17 @@ def _join_parts(name: str, parts: list[_VariablePart], timeline: Timeline) -> Fi
     if len(timed) < len(parts) or _defines_grid(name, first):
         raise different_grids(name, first.source.path, other.source.path)
     return _stack(name, parts, timeline)
+
+
+def _is_changing_map(name: str, parts: list[_VariablePart]) -> bool:
+    """Whether files of different times each hold an undated map of something that changes."""
+    field = parts[0].field
+    quantity = quantity_of(name, field.attrs) if field.array.ndim > 1 else None
+    if quantity is None or quantity.name not in QUANTITIES or is_static(name, field.attrs):
+        return False
+    slots = np.concatenate([part.slots for part in parts])
+    are_apart = all(part.steps for part in parts) and np.unique(slots).size == slots.size
+    return are_apart and len(parts) > 1 and quantity.name not in UNCHANGING
 
 
 def _defines_grid(name: str, part: _VariablePart) -> bool:
@@ -286,7 +324,8 @@ def _first_that_differs(name: str, parts: list[_VariablePart]) -> _VariablePart 
     # Reading every static field of every file would cost as much as the verification.
     thorough = isinstance(first.field.array, np.ndarray) or name in first.source.axes.values()
     values = sample(first.field)
-    others = parts[1:] if thorough else parts[-1:]
+    stride = 1 if thorough else -(-len(parts) // COMPARED_FILES)
+    others = parts[:0:-stride][::-1]
     return next((part for part in others if not same_values(values, sample(part.field))), None)
 
 

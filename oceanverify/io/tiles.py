@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from oceanverify.io.agreement import check_units, different_grids, same_values, shared_attrs
+from oceanverify.io.agreement import agreed_attrs, different_grids, same_values, shared_attrs
 from oceanverify.io.mosaic import Tiled
 from oceanverify.io.storage.source import Field, Source, missing_value
 
@@ -114,7 +114,7 @@ def _stitch(tiles: list[Source]) -> Source:
 def _stitch_field(name: str, tiles: list[Source], placements: list[Placement]) -> Field:
     """The variable over the smallest box that holds all the tiles."""
     first = tiles[0].fields[name]
-    check_units(name, {tile.path: tile.fields[name].attrs for tile in tiles})
+    attrs = agreed_attrs(name, {tile.path: tile.fields[name].attrs for tile in tiles})
     for tile in tiles:
         sizes = tile.fields[name].sizes
         if tuple(sizes) != first.dims or any(
@@ -142,6 +142,6 @@ def _stitch_field(name: str, tiles: list[Source], placements: list[Placement]) -
         tuple(np.max(stops, axis=0).tolist()),
         0 if is_plain_integer else missing_value(first.array.dtype, first.attrs),
     )
-    attrs = {key: value for key, value in first.attrs.items() if key != "domain_decomposition"}
+    attrs.pop("domain_decomposition", None)
     in_memory = all(isinstance(array, np.ndarray) for array in arrays)
     return Field(first.dims, tiled[...] if in_memory else tiled, attrs)

@@ -216,3 +216,60 @@ def test_gridded_ghrsst_has_lazy_pixel_times_and_an_optional_bias(save, syntheti
     xr.testing.assert_equal(open_dataset(save(found), sses_bias=True), found)
     with pytest.raises(ValueError, match="sses_bias"):
         open_dataset(save(synthetic_grid([0])), sses_bias=True)
+
+
+def with_attrs(dataset, name, attrs):
+    if name not in dataset:
+        shape = dataset["sst"].shape if "flag_values" in attrs else ()
+        dataset[name] = dataset["sst"].dims[: len(shape)], np.ones(shape, "i1")
+    dataset[name].attrs |= attrs
+    return dataset
+
+
+GOOD_FIRST = {"flag_values": np.int8([0, 1]), "flag_meanings": "good bad"}
+POLAR = {"grid_mapping_name": "polar_stereographic", "standard_parallel": 70.0}
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "second", "subject"),
+    [
+        (
+            "sst",
+            {"standard_name": "sea_water_potential_temperature"},
+            {"standard_name": "sea_water_conservative_temperature"},
+            "quantities",
+        ),
+        ("sst", {"cell_methods": "time: mean"}, {"cell_methods": "time: point"}, "cell methods"),
+        ("sst_qc", GOOD_FIRST, GOOD_FIRST | {"flag_meanings": "bad good"}, "flag schemes"),
+        ("crs", POLAR, POLAR | {"standard_parallel": 60.0}, "values of standard_parallel"),
+    ],
+)
+def test_files_must_mean_the_same_by_a_variable(save, synthetic_grid, name, first, second, subject):
+    days = [
+        with_attrs(synthetic_grid([day]), name, a) for day, a in enumerate([first] * 2 + [second])
+    ]
+    assert open_dataset(save(*days[:2]))[name].attrs.keys() >= first.keys()
+    with pytest.raises(ValueError, match=f"{name!r} has different {subject}.*2.nc and .*4.nc"):
+        open_dataset(save(*days))
+
+
+def test_a_label_counts_in_whichever_file_it_stands(save, synthetic_grid):
+    label = {"standard_name": "sea_water_potential_temperature"}
+    paths = save(synthetic_grid([0]), with_attrs(synthetic_grid([1]), "sst", label))
+    assert open_dataset(paths)["sst"].attrs == {"units": "degC", **label}
+
+
+def test_an_undated_map_of_ice_belongs_to_its_own_file(save, synthetic_grid):
+    ice = np.zeros((9, 3, 4))
+    ice[1] = 0.5
+    label = {"standard_name": "sea_ice_area_fraction"}
+    days = (synthetic_grid([n]).assign(ice=(("lat", "lon"), ice[n], label)) for n in range(9))
+    assert_array_equal(open_dataset(save(*days))["ice"], ice)
+
+
+def test_time_bounds_for_some_steps_only_are_refused(save, synthetic_grid):
+    mean = synthetic_grid([0])
+    mean["time_bnds"] = ("time", "side"), mean["time"].values[:, None] + np.arange(2) * DAY
+    assert "salt" in open_dataset(save(mean, synthetic_grid([0], "salt", "1e-3")))
+    with pytest.raises(ValueError, match=r"2.nc gives its steps the bounds .*3.nc does not"):
+        open_dataset(save(mean, synthetic_grid([1])))

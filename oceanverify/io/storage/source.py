@@ -203,7 +203,7 @@ class Source:
     stored_bytes: int | None = None
     """Its size on disk, where that is known."""
     version: tuple[object, ...] = ()
-    """Changes whenever its contents do. The last item may also change when they do not."""
+    """Changes whenever its contents do. Its last item changes more readily, as on a `chmod`."""
 
     @cached_property
     def sizes(self) -> dict[str, int]:
