@@ -14,7 +14,7 @@ STAGES = {
     "restored": "restoring observations that real time rejected",
     "delayed": "adding late arrivals",
 }
-MOST_CELLS = 24
+_MOST_CELLS = 24
 CHANGED = "changed_platform"  # not `platform`, by which the scores themselves may be split
 _MOST_PLATFORMS = 3  # that are named
 
@@ -29,28 +29,23 @@ def platform_changes(scores: xr.Dataset) -> xr.Dataset:
     rejected = 100 * (1 - n["kept"] / n["shared"].where(n["shared"] > 0))
     units = {key: value for key, value in scores["bias"].attrs.items() if key == "units"}
     squared = {key: value for key, value in scores["mse"].attrs.items() if key == "units"}
-    described = {
-        # An error is the forecast minus the observation, so it falls as the observation is raised.
-        "adjustment": (bias["kept"] - bias["adjusted"], "Mean adjustment", units),
-        "rejected_share": (rejected, "Newly rejected", {"units": PERCENT}),
-        "error_removed": (
-            squares["shared"] - squares["adjusted"],
-            "Squared error removed",
-            squared,
-        ),
-    }
-    return xr.Dataset(
-        {
-            name: values.drop_attrs(deep=False).assign_attrs(long_name=long_name, **attrs)
-            for name, (values, long_name, attrs) in described.items()
-        }
+    # An error is the forecast minus the observation, so it falls as the observation is raised.
+    changes = xr.Dataset(
+        {"adjustment": bias["kept"] - bias["adjusted"], "rejected_share": rejected}
     )
+    changes["error_removed"] = squares["shared"] - squares["adjusted"]
+    changes["adjustment"].attrs = {"long_name": "Mean adjustment", **units}
+    changes["rejected_share"].attrs = {"long_name": "Newly rejected", "units": PERCENT}
+    changes["error_removed"].attrs = {"long_name": "Squared error removed", **squared}
+    return changes
 
 
 def can_explain(result: xr.Dataset) -> bool:
     """Whether there are few enough results to put into words."""
     return any(
-        result[name].size <= MOST_CELLS * len(STAGES) for name in ("rmse", "tesd") if name in result
+        result[name].size <= _MOST_CELLS * len(STAGES)
+        for name in ("rmse", "tesd")
+        if name in result
     )
 
 
@@ -62,13 +57,10 @@ def explain_qc(result: xr.Dataset) -> str:
     dims = [dim for dim in result[names[0]].dims if dim != "stage"]
     if not can_explain(result):
         raise ValueError(f"There are too many results along {dims} to put into words; select some.")
-    further = [
-        name for name in ("n", "adjustment", "rejected_share", "error_removed") if name in result
-    ]
+    comparison = str(result.attrs.get("comparison", "real time against delayed mode"))
+    further = {"n", "adjustment", "rejected_share", "error_removed"}.intersection(result)
     result = result[[*names, *further]].sel(stage=list(STAGES)).compute()
-    lines = [
-        f"{str(result.attrs.get('comparison', 'Real time against delayed mode')).capitalize()}."
-    ]
+    lines = [f"{comparison.capitalize()}."]
     for place in np.ndindex(*(result.sizes[dim] for dim in dims)):
         cell = result.isel(dict(zip(dims, place, strict=True)))
         where = ", ".join(
@@ -76,11 +68,8 @@ def explain_qc(result: xr.Dataset) -> str:
         )
         sentences = [_movement(name.upper(), cell[name]) for name in names]
         if "n" in cell:
-            sentences.append(
-                "The sample went from {:,} to {:,} pairs.".format(
-                    *cell["n"].values[[0, -1]].astype(int)
-                )
-            )
+            first, last = cell["n"].values[[0, -1]]
+            sentences.append(f"The sample went from {first:,.0f} to {last:,.0f} pairs.")
         if CHANGED in cell.dims and (changed := _most_changed(cell)):
             sentences.append(f"The platforms that changed most: {', '.join(changed)}.")
         lines.append(f"{where}{where and ': '}{' '.join(sentences)}")

@@ -3,6 +3,7 @@ import pytest
 import xarray as xr
 
 import oceanverify as ov
+from oceanverify.stats import qc_matching
 
 NAN = np.nan
 
@@ -118,3 +119,40 @@ def test_the_platforms_that_changed_most_are_named(lazy):
     np.testing.assert_allclose(changes["error_removed"], [0, 17, 81])
     named = "changed most: spiky (50% rejected), salty (adjusted by -2.5)."
     assert ov.explain_qc(result).endswith(named)
+
+
+@pytest.mark.parametrize("forecast_units", [{}, {"units": "K"}])
+def test_every_stage_is_in_the_units_of_the_first(forecast_units):
+    celsius = vintage([-10, -20], [5, 5], True).assign(forecast=("obs", [12.0, 18]))
+    kelvin = celsius + 273.15
+    celsius["observation"].attrs, kelvin["observation"].attrs = {"units": "degC"}, {"units": "K"}
+    kelvin["forecast"].attrs = forecast_units
+    result = ov.compare_qc(celsius, kelvin, ["base_rate:15", "forecast_mean", "mae"])
+    found = result[["base_rate_15", "forecast_mean", "mae"]].to_dataarray()
+    np.testing.assert_allclose(found.T, [[0.5, 15, 2]] * 6)
+    with pytest.raises(ValueError, match="give λ"):
+        ov.compare_qc(celsius, kelvin, transform="boxcox")
+
+
+@pytest.mark.parametrize("is_argo", [False, True])
+def test_lazy_vintages_are_matched_chunk_by_chunk(is_argo, monkeypatch):
+    rng, number = np.random.default_rng(0), np.arange(120)
+    coords = {"time": np.datetime64("2024", "ns") + number // 6 * np.timedelta64(20, "m")}
+    coords |= {"lon": number // 6 * 1.0, "lat": 0.0 * number, "depth": number % 3 * 1.0}  # twice
+    if is_argo:
+        coords |= {
+            "platform": np.char.add("F", (number // 24).astype(str)),
+            "cycle": number // 6 % 4,
+        }
+        coords |= {"direction": np.full(120, "A"), "raw_pressure": coords["depth"]}
+    realtime, delayed = (
+        vintage(rng.normal(size=120), rng.choice([1, 5, 5], 120), True)
+        .assign_coords({name: ("obs", values) for name, values in coords.items()})
+        .isel(obs=own)
+        for own in (number[number // 30 != 1], number[rng.random(120) < 0.8])
+    )
+    expected = ov.compare_qc(realtime, delayed, ["n", "bias"])
+    monkeypatch.setattr(qc_matching, "load_coordinate", None)
+    found = ov.compare_qc(realtime.chunk(29), delayed.chunk(26), ["n", "bias"]).compute()
+    found = found.sel(realtime_flag=[1, 5], delayed_flag=[1, 5])
+    xr.testing.assert_allclose(found, expected)
