@@ -2,24 +2,25 @@
 
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field
+from numbers import Real
 
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.sphere import unit_vectors
+from oceanverify.cf.sphere import distance_between, unit_vectors
 from oceanverify.cf.units import conversion, is_present, units_of
 from oceanverify.description import measure_kind
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.moments import Moments, Summed
 from oceanverify.engine.sample import Sample
-from oceanverify.stats.maps import Grid, grid_of, has_grid, kilometres_between
+from oceanverify.stats.maps import Grid, grid_of, has_grid
 from oceanverify.stats.table import analysis, metric, ratio
 
 Array = np.ndarray
 USUAL_EDGE = 0.15
 # Products store whole percentages, and unpacking 15 × 0.01 in float32 gives just under 0.15.
 _ROUNDING = 1e-6
-_NO_FRACTION = 1.5  # a concentration above this cannot be one
+_MOST_COVER = 1.5  # times full cover; a concentration above it must be a percentage
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +31,7 @@ class OfIce(Summed):
     per_map = True
 
     def __post_init__(self) -> None:
-        if (
-            np.ndim(self.threshold)
-            or isinstance(self.threshold, str)
-            or not 0 < self.threshold <= 1
-        ):
+        if not (isinstance(self.threshold, Real) and 0 < self.threshold <= 1):
             raise ValueError(
                 "The ice threshold is one fraction, such as 0.15, whatever the data's units; got"
                 f" {self.threshold!r}."
@@ -67,7 +64,7 @@ class OfIce(Summed):
     def has_ice(self, concentration: Array, block: Block) -> Array:
         full_cover = block.constants["full_cover"]
         assert isinstance(full_cover, float)
-        if ((concentration > _NO_FRACTION * full_cover) & block.valid()).any():
+        if ((concentration > _MOST_COVER * full_cover) & block.valid()).any():
             raise ValueError(
                 "The ice edge needs concentrations, and some of these are far above full cover. If"
                 " they are percentages, say so: ov.declare(ds, units={name: '%'})."
@@ -76,7 +73,7 @@ class OfIce(Summed):
 
 
 def _areas(sample: Sample) -> xr.Variable:
-    """In km². Those of a transect would do as weights, but they are no true areas."""
+    """True areas in km². A transect has none, though `cell_area` gives it weights."""
     observed = sample.pairs.description
     is_given = any(measure_kind(name, v.attrs) == "area" for name, v in observed.coords.items())
     is_map = has_grid(observed) and all(
@@ -119,10 +116,9 @@ class _OfAreas(OfIce):
         self, block: Block, *shares: Array
     ) -> Iterator[tuple[Array, float, list[Array]]]:
         """For each map: its cells of the result, its weight, and the area of each share in them."""
-        for weight, parts in _maps(
-            block, block.usable(), block.cells(), block.extras["area"], *shares
-        ):
-            cells, area, *own = (each[parts[0]] for each in parts[1:])
+        arrays = block.usable(), block.cells(), block.extras["area"], *shares
+        for weight, (usable, *parts) in _maps(block, *arrays):
+            cells, area, *own = (each[usable] for each in parts)
             if not is_present(area).all():
                 raise ValueError("Some cells that are scored have no area; correct the cell areas.")
             found, totals = _totals(cells, *(area * each for each in own))
@@ -139,9 +135,8 @@ class IceAreas(_OfAreas):
         forecast, observed = (self.has_ice(s, block) for s in (block.forecast, block.observation))
         shares = forecast & ~observed, observed & ~forecast
         for cells, weight, (over, under) in self.areas_by_map(block, *shares):
-            sums[:, cells] += weight * np.stack(
-                [np.ones(len(over)), over, under, abs(over - under)]
-            )
+            found = np.ones(len(cells)), over, under, abs(over - under)
+            sums[:, cells] += weight * np.stack(found)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,9 +181,8 @@ class EdgeDistances(OfIce):
             return
         ice = (self.has_ice(side, block) for side in (block.forecast, block.observation))
         place = block.extras["longitude"], block.extras["latitude"]
-        for weight, parts in _maps(
-            block, block.valid(), block.usable(), block.cells(), *place, *ice
-        ):
+        arrays = block.valid(), block.usable(), block.cells(), *place, *ice
+        for weight, parts in _maps(block, *arrays):
             valid, usable, cells, east, north, *sides = (each[:, grid.columns] for each in parts)
             edges = [_edge(side, valid, grid.wraps) for side in sides]
             if not all(edge.any() for edge in edges):
@@ -216,7 +210,7 @@ def _mean_distances(points: Array, targets: Array, cells: Array) -> tuple[Array,
     """The points' cells of the result, and in each the mean distance to the nearest target."""
     from scipy.spatial import KDTree
 
-    distances = kilometres_between(points, targets[KDTree(targets).query(points)[1]])
+    distances = distance_between(points, targets[KDTree(targets).query(points)[1]]) / 1000
     found, (total, count) = _totals(cells, distances, np.ones(len(cells)))
     return found, total / count
 

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.sphere import EARTH_RADIUS, unit_vectors, wrap_longitude
+from oceanverify.cf.sphere import seam_overlap, wrap_longitude
 from oceanverify.description import Description
 
 Array = np.ndarray
-_WIDEST_SEAM = 1.5  # times the spacing beside it
 _LARGEST_JUMP = 3  # times the spacing beside it
 
 
@@ -45,7 +44,7 @@ def grid_of(observed: Description, score: str) -> Grid:
     if position.layout == "regular":
         _refuse_jumps(wrap_longitude(np.diff(longitude[0])), dims[1], score)
         _refuse_jumps(np.diff(latitude[:, 0]), dims[0], score)
-    return Grid(dims, columns, _wraps(longitude, latitude))
+    return Grid(dims, columns, seam_overlap(longitude, latitude) == 0)
 
 
 def _dims(observed: Description) -> tuple[Hashable, Hashable] | None:
@@ -68,22 +67,6 @@ def positions(observed: Description, dims: tuple[Hashable, ...]) -> tuple[Array,
         return axis.to_base_variable().astype(np.float64).set_dims(sizes).values
 
     return spread_out(observed.axis("longitude")), spread_out(observed.axis("latitude"))
-
-
-def kilometres_between(first: Array, second: Array) -> Array:
-    """The distance on the Earth between unit vectors."""
-    chord = np.linalg.norm(first - second, axis=-1)
-    return 2 * np.arcsin(np.minimum(chord / 2, 1)) * EARTH_RADIUS / 1000
-
-
-def _wraps(longitude: Array, latitude: Array) -> bool:
-    if longitude.shape[1] < 3:
-        return False
-    ends = unit_vectors(longitude[:, [-2, -1, 0, 1]], latitude[:, [-2, -1, 0, 1]])
-    before, seam, after = kilometres_between(ends[:, :-1], ends[:, 1:]).T
-    spacing = np.maximum(before, after)
-    known = spacing > 1e-6  # not a pole, nor land whose positions were left blank
-    return bool(known.any() and np.mean((seam <= _WIDEST_SEAM * spacing)[known]) > 0.5)
 
 
 def _refuse_jumps(steps: Array, dim: Hashable, score: str) -> None:

@@ -7,8 +7,10 @@ the first to the last time of each day. Other reduced axes keep only their range
 import hashlib
 import json
 from collections.abc import Hashable, Sequence
+from itertools import combinations
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from oceanverify.cf.calendars import DAY, is_datetime, months_and_seconds
@@ -25,7 +27,8 @@ Array = np.ndarray
 Attrs = dict[str, object]
 OPEN_AXES = "open_axes"  # an attribute of sums: the axes whose labels may differ between parts
 _LARGEST_HASHED = 1 << 22  # values
-_MONTH = 32 * DAY  # every calendar's dates fit, in order
+_MONTH = 32 * DAY
+_NO_SPANS = np.empty((2, 0))
 
 
 def record(sample: Sample) -> Attrs:
@@ -66,7 +69,7 @@ def _regions_overlap(sample: Sample) -> bool:
     return sample.regions.partition is None or sample.regions.overlaps()
 
 
-def _digest(*arrays: np.ndarray) -> str:
+def _digest(*arrays: Array) -> str:
     content = (a.astype(str) if a.dtype.kind == "O" else a for a in arrays)
     return hashlib.sha256(b"".join(array.tobytes() for array in content)).hexdigest()[:16]
 
@@ -77,9 +80,7 @@ def _settings(part: xr.Dataset) -> Attrs:
         found["quantity"] = quantity.family  # 0.2.0 saved some under their standard names
     # An ensemble may lack a member on some days. Scores that mind have an axis that shows it.
     found["members"] = str(found["members"]).partition(" of ")[0]
-    found["dimensions"], found["contents"] = (
-        sorted(map(str, n)) for n in (part.dims, part.data_vars)
-    )
+    found["dimensions"], found["contents"] = sorted(map(str, part.dims)), sorted(map(str, part))
     labels = (n for n in ("variable", "model", "lead") if n in part.coords and not part[n].ndim)
     return found | {name: str(part[name].values) for name in labels}
 
@@ -92,14 +93,13 @@ def _same_units(first: object, second: object) -> bool:
 
 
 def refuse_unlike(first: xr.Dataset, other: xr.Dataset) -> None:
+    """Raise unless two parts have the same settings, and cells that mean the same."""
     ours, theirs = _settings(first), _settings(other)
     if _same_units(ours["units"], theirs["units"]):
         theirs["units"] = ours["units"]
     if None in (ours["quantity"], theirs["quantity"]):
         theirs["quantity"] = ours["quantity"]
-    own_digests, other_digests = (
-        json.loads(part.attrs.get("digests", "{}")) for part in (first, other)
-    )
+    own_digests, other_digests = (json.loads(p.attrs.get("digests", "{}")) for p in (first, other))
     for option in own_digests.keys() & other_digests.keys():
         (places, values), (other_places, other_values) = own_digests[option], other_digests[option]
         if places == other_places and values != other_values:
@@ -117,27 +117,35 @@ def refuse_unlike(first: xr.Dataset, other: xr.Dataset) -> None:
                     f"These moments cannot be merged: {dim!r} has {first.sizes[dim]} labels in one"
                     f" and {other.sizes[dim]} in another, as for ensembles of different sizes."
                 )
-    for axis, own in first.coords.variables.items():
-        if axis in other.coords and not _are_joinable(axis, own, other.variables[axis]):
+    for axis in first.coords:
+        if axis in other.coords and not _are_joinable(axis, first, other):
             raise ValueError(
                 f"These moments are on different grids: {axis!r} is not the same in all. Pair every"
                 " period with observations on the same coordinates."
             )
 
 
-def _are_joinable(name: Hashable, own: xr.Variable, other: xr.Variable) -> bool:
-    """Positions must be equal or, along an index, clearly different, as two tiles' are."""
+def _are_joinable(name: Hashable, first: xr.Dataset, second: xr.Dataset) -> bool:
+    """Positions must be equal or, along an index, clearly different, as two tiles' are.
+
+    Cells without an index merge by their order, so names that tell them apart must be equal too.
+    """
+    own, other = first.variables[name], second.variables[name]
     kind = axis_kind(name, own)
-    if kind not in ("latitude", "longitude", "depth") or not own.ndim or own.equals(other):
+    if not own.ndim or own.equals(other):
         return True
+    if kind not in ("latitude", "longitude", "depth"):
+        is_name = own.dtype.kind in "iuOSU" and pd.Index(own.values.ravel()).is_unique
+        return not (is_name and first.xindexes.keys().isdisjoint(own.dims))
     if own.dims != (name,):
         return False
     same = same_positions(own.values, other.values, kind)
     return same is None or bool((own.values[same] == other.values)[same >= 0].all())
 
 
-def _ordinal(dates: xr.Variable) -> Array:
-    months, seconds = months_and_seconds(load_coordinate(dates).values.ravel())
+def _ordinal(dates: Array) -> Array:
+    """Seconds that put the dates of any calendar in order, with every month equally long."""
+    months, seconds = months_and_seconds(dates)
     return months * _MONTH + seconds
 
 
@@ -153,47 +161,43 @@ def _spans(source: Scorable) -> Array:
         spans = np.array([np.atleast_1d(attrs[f"period_{side}"]) for side in ("start", "end")])
         if (dates := source.coords.get("date")) is None or not is_datetime(dates):
             return spans
-        return spans[:, np.isin(spans[0] // DAY, _ordinal(dates) // DAY)]  # those still selected
+        return spans[
+            :, np.isin(spans[0] // DAY, _ordinal(dates.values) // DAY)
+        ]  # those still selected
     if name is None or not is_datetime(source.coords[name]):
-        return np.empty((2, 0))
+        return _NO_SPANS
     times = source.coords[name]
     if is_streamed(times):
-        chunks = (xr.Variable("obs", chunk.ravel()) for chunk in each_chunk(times.data))
-        return _by_day(np.concatenate([_by_day(_ordinal(chunk)).ravel() for chunk in chunks]))
-    ordinals = _ordinal(times)
-    known = np.isfinite(ordinals)
-    if (late := source.coords.get("outside_period")) is not None and late.chunks is None:
-        late = late.all([dim for dim in late.dims if dim not in times.dims])
-        known &= ~late.set_dims(times.sizes).values.ravel()
+        ends = [_ends_of_days(chunk.ravel()).ravel() for chunk in each_chunk(times.data)]
+        return _ordinal(_ends_of_days(np.concatenate(ends)))
+    times = load_coordinate(times)
+    scored = times.notnull()
+    if (outside := source.coords.get("outside_period")) is not None and outside.chunks is None:
+        scored = scored & ~outside.all([dim for dim in outside.dims if dim not in times.dims])
     if bounds := bounds_of(source.coords, name):
-        start, end = (_ordinal(edge)[known] for edge in bounds)
+        start, end = (_ordinal(load_coordinate(edge).values[scored.values]) for edge in bounds)
         return np.array([start, np.maximum(end - 1e-3, start)])
-    return (
-        _by_day(ordinals[known])
-        if "obs" in times.dims
-        else np.array([np.unique(ordinals[known])] * 2)
+    dates = times.values[scored.values]
+    return _ordinal(
+        _ends_of_days(dates) if "obs" in times.dims else np.array([np.unique(dates)] * 2)
     )
 
 
-def _by_day(ordinals: Array) -> Array:
-    """The first and the last of each day."""
-    ordinals = np.unique(ordinals[np.isfinite(ordinals)])
-    days = ordinals // DAY
-    return np.array(
-        [ordinals[np.diff(days, prepend=-np.inf) > 0], ordinals[np.diff(days, append=np.inf) > 0]]
-    )
+def _ends_of_days(dates: Array) -> Array:
+    """The first and the last date of each day, as two lines."""
+    dates = np.append(dates[:1], dates[1:][dates[1:] != dates[:-1]])  # a profile has one time
+    dates = np.unique(dates[pd.notnull(dates)])
+    days = dates.astype("M8[D]") if dates.dtype.kind == "M" else _ordinal(dates) // DAY
+    firsts = np.unique(days, return_index=True)[1]
+    return dates[np.array([firsts, np.roll(firsts, -1) - 1])]
 
 
 def _ranges(part: xr.Dataset) -> dict[str, list[float]]:
     return dict(json.loads(part.attrs.get("ranges", "{}")))
 
 
-def _attributes(spans: Array | None, ranges: dict[str, list[float]]) -> Attrs:
-    period = (
-        {}
-        if spans is None or not spans.size
-        else {"period_start": spans[0], "period_end": spans[1]}
-    )
+def _attributes(spans: Array, ranges: dict[str, list[float]]) -> Attrs:
+    period = {"period_start": spans[0], "period_end": spans[1]} if spans.size else {}
     return period | {"ranges": json.dumps(ranges)}
 
 
@@ -201,21 +205,18 @@ def _coverage(sample: Sample) -> Attrs:
     """The times and places that were reduced. A time that is kept speaks for itself."""
     source = sample.source
     name = source.axes.get("time")
-    is_kept = (
-        name is not None
-        and source.coords[name].ndim
-        and sample.reduced.isdisjoint(source.coords[name].dims)
-    )
+    time_dims = () if name is None else source.coords[name].dims
+    is_kept = time_dims and sample.reduced.isdisjoint(time_dims)
     ranges = _ranges(source.dataset) if isinstance(source, SavedMoments) else {}
     # The numbers of points say nothing of where they are.
-    numbering = () if name is None or name in source.sizes else source.coords[name].dims
+    numbering = () if name in source.sizes else time_dims
     for dim, coordinate in source.coords.items():
         is_place = (dim in sample.reduced and dim not in numbering) or (
             not coordinate.ndim and dim in source.axes.values()
         )
         if is_place and coordinate.dtype.kind in "fiu" and coordinate.size:
             ranges[str(dim)] = [float(coordinate.min()), float(coordinate.max())]
-    return _attributes(None if is_kept else _spans(source), ranges)
+    return _attributes(_NO_SPANS if is_kept else _spans(source), ranges)
 
 
 def union(parts: Sequence[xr.Dataset]) -> Attrs:
@@ -228,31 +229,28 @@ def union(parts: Sequence[xr.Dataset]) -> Attrs:
         if all(dim in own for own in each)
     }
     known = {k: v for part in parts for k, v in part.attrs.items() if k == "quantity"}
-    period = _attributes(np.unique(np.hstack(spans), axis=1) if spans else None, ranges)
+    period = _attributes(np.unique(np.hstack([_NO_SPANS, *spans]), axis=1), ranges)
     return {**known, **parts[0].attrs, **period}
 
 
 def refuse_overlap(parts: Sequence[xr.Dataset]) -> None:
+    """Raise if two parts share both a time and a place."""
     spans = [_spans(SavedMoments(part)) for part in parts]
-    timeless = [i for i, own in enumerate(spans) if not own.size]
-    suspects = {(i, j): "the same data" for i in timeless for j in timeless if i < j}
-    suspects = {
-        ij: why
-        for ij, why in suspects.items()
-        if _ranges(parts[ij[0]]) or _same(parts[ij[0]], parts[ij[1]])
+    shared = {
+        (i, j): "the same data"
+        for i, j in combinations((i for i, own in enumerate(spans) if not own.size), 2)
+        if _ranges(parts[i]) or _same(parts[i], parts[j])
     }
-    open_until: dict[int, float] = {}
-    for start, end, i in sorted(
-        (start, end, i) for i, own in enumerate(spans) for start, end in own.T
-    ):
+    open_until: dict[int, float] = {}  # by part: the end of its latest span, while that lasts
+    for start, end, i in sorted((*span, i) for i, own in enumerate(spans) for span in own.T):
         open_until = {j: until for j, until in open_until.items() if until >= start}
         for j in open_until.keys() - {i}:
-            suspects.setdefault((min(i, j), max(i, j)), _date(start))
+            shared.setdefault((min(i, j), max(i, j)), _date(start))
         open_until[i] = max(end, open_until.get(i, end))
-    for (i, j), shared in suspects.items():
+    for (i, j), what in shared.items():
         if _meet(parts[i], parts[j]):
             raise ValueError(
-                f"Parts {i} and {j} both cover {shared}, which would be counted twice. If they hold"
+                f"Parts {i} and {j} both cover {what}, which would be counted twice. If they hold"
                 " different observations of one period, pass allow_overlap=True."
             )
 
@@ -272,15 +270,14 @@ def _apart(name: str, first: list[float], second: list[float]) -> bool:
 def _meet(first: xr.Dataset, second: xr.Dataset) -> bool:
     """Whether two parts overlap along every axis other than time."""
     ours, theirs = _ranges(first), _ranges(second)
-    apart = any(_apart(name, ours[name], theirs[name]) for name in ours if name in theirs)
-    selected = (
-        n for n, c in first.coords.items() if n in second.coords and not c.ndim and n not in ours
-    )
-    apart |= any(
-        not is_datetime(first[n]) and not first[n].variable.equals(second[n].variable)
-        for n in selected
-    )
-    indexes = (
-        dim for dim in first.indexes if dim in second.indexes and not is_datetime(first[dim])
-    )
-    return not apart and all(first.indexes[d].isin(second.indexes[d]).any() for d in indexes)
+    if any(_apart(name, ours[name], theirs[name]) for name in ours if name in theirs):
+        return False
+    for name, own in first.coords.variables.items():
+        if name not in second.coords or is_datetime(own):
+            continue
+        if name in first.indexes and name in second.indexes:
+            if not first.indexes[name].isin(second.indexes[name]).any():
+                return False
+        elif not own.ndim and name not in ours and not own.equals(second.variables[name]):
+            return False  # each was selected at another label
+    return True

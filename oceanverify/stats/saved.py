@@ -34,7 +34,6 @@ from oceanverify.stats.continuous import mean_error
 from oceanverify.stats.summary import sample_for, sample_of_metric
 from oceanverify.stats.table import Request, parse_requests
 
-Array = np.ndarray
 # Between them, these need the moments of every metric that takes no parameter, except `mape`.
 _OF_ERRORS = ("bias", "abs_error_std", "max_error")
 _OF_SIDES = ("correlation", "scatter_index")
@@ -77,15 +76,14 @@ def moments(
             has_sides = sample.pairs.observation is not None
             requests = parse_requests(_OF_ERRORS + _OF_SIDES * has_sides)
         formulas = {each.text: formula for each in requests if (formula := each.formula)}
-        # Intervals take their guide to persistence from the errors, so those are always kept.
+        # Intervals judge persistence from the errors themselves, so those are always kept.
         contents = planned(sample, {"the mean error": mean_error, **formulas})[0]
         if (OBSERVATION, False) in contents.series and isinstance(source, Pairs):
             sizes = dict.fromkeys([*contents.series, (OBSERVATION, True)])  # see `scatter_index`
             contents = replace(contents, series=tuple(sizes))
-    has_counts = not isinstance(source, SavedMoments) or REASONS[0] in source.variables
-    contents = replace(
-        contents, counts=(counts and has_counts) or (contents.counts and bool(requests))
-    )
+    can_count = isinstance(source, Pairs) or REASONS[0] in source.variables
+    is_asked_for = contents.counts and bool(requests)
+    contents = replace(contents, counts=(counts and can_count) or is_asked_for)
     attrs = {FORMAT_ATTRIBUTE: FORMAT_VERSION, **merging.record(sample)}
     return _saved(sample, contents).assign_attrs(attrs)
 
@@ -164,7 +162,7 @@ def merge_moments(
 
 
 def _with_common_contents(parts: list[xr.Dataset]) -> list[xr.Dataset]:
-    """Makes moments of 0.2.0 and later ones alike."""
+    """Moments of 0.2.0 lack some series, which are dropped, and some counts, which are zero."""
     names = [set(map(str, part.data_vars)) for part in parts]
     if not (uneven := set.union(*names) - set.intersection(*names)):
         return parts
@@ -173,17 +171,11 @@ def _with_common_contents(parts: list[xr.Dataset]) -> list[xr.Dataset]:
         parts = [part.copy() for part in parts]
         for part in parts:
             part.attrs.pop("turn", None)
-    zeros = [reason for reason in LATER_REASONS if reason in uneven]
-    return [
-        part.drop_vars(dropped, errors="ignore").assign(
-            {
-                name: xr.zeros_like(part["n"])
-                for name in zeros
-                if name not in own and REASONS[0] in own
-            }
-        )
-        for part, own in zip(parts, names, strict=True)
-    ]
+    parts = [part.drop_vars(dropped, errors="ignore") for part in parts]
+    for part, own in zip(parts, names, strict=True):
+        lacking = [name for name in LATER_REASONS if name in uneven - own and REASONS[0] in own]
+        part.update(dict.fromkeys(lacking, xr.zeros_like(part["n"])))
+    return parts
 
 
 def _differing(parts: Sequence[xr.Dataset]) -> list[Hashable]:
@@ -195,7 +187,10 @@ def _differing(parts: Sequence[xr.Dataset]) -> list[Hashable]:
 
 
 def _side_by_side(parts: Sequence[xr.Dataset]) -> xr.Dataset | None:
-    """The parts joined end to end, if they hold rising dates and differ in nothing else."""
+    """The parts joined end to end, if they hold rising dates and differ in nothing else.
+
+    That is how a batch run's days merge, and it is many times quicker than `xr.concat`.
+    """
     first, differing = parts[0], _differing(parts)
     if len(differing) != 1 or first.variables[along := differing[0]].dtype.kind != "M":
         return None
@@ -221,11 +216,11 @@ def _side_by_side(parts: Sequence[xr.Dataset]) -> xr.Dataset | None:
 
 
 def _merged(parts: list[xr.Dataset]) -> xr.Dataset:
+    """Stack the parts along the dimension on which they differ, and pool its repeated labels."""
     first = parts[0]
     if len(parts) == 1:
         return first
-    all_differing = _differing(parts)
-    differing = [dim for dim in all_differing if dim in first["n"].dims]
+    differing = [dim for dim in _differing(parts) if dim in first["n"].dims]
     scalars = {name for part in parts for name, coord in part.coords.items() if not coord.ndim}
     changing = [
         n

@@ -13,12 +13,12 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.cf.calendars import DAY, calendar_of, to_seconds
-from oceanverify.cf.sphere import unit_vectors
+from oceanverify.cf.sphere import distance_between, unit_vectors
 from oceanverify.description import Description
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.moments import Moments, Summed
 from oceanverify.engine.sample import Sample
-from oceanverify.stats.maps import grid_of, has_grid, kilometres_between, positions
+from oceanverify.stats.maps import grid_of, has_grid, positions
 from oceanverify.stats.table import NONE, SQUARED_KM, analysis, metric, ratio
 
 Array = np.ndarray
@@ -104,8 +104,9 @@ def _tracks(observed: Description, segment: float | None) -> Lines:
 
 
 def _steps(longitude: Array, latitude: Array) -> Array:
+    """The km from each point of a row to the next; NaN at a gap, a repeat and the row's end."""
     points = unit_vectors(longitude, latitude)
-    between = kilometres_between(points[:, :-1], points[:, 1:])
+    between = distance_between(points[:, :-1], points[:, 1:]) / 1000
     between[between < 1e-6] = np.nan
     padded = np.pad(between, [(0, 0), (1, 2)], constant_values=np.nan)
     steps, beside = padded[:, 1:-1], np.fmin(padded[:, :-2], padded[:, 2:])

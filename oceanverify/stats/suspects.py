@@ -176,11 +176,13 @@ def suspects(
         raise ValueError(f"rate must lie between 0 and 1, such as 0.05; got {rate!r}.")
     name = _one_name(by)
     state = platform_moments(source, name, **options)
-    on_state: PlatformOptions = options if isinstance(source, SavedMoments) else {}
+    # Moments that were made just now have the options built in.
+    options = options if isinstance(source, SavedMoments) else {}
     own = [dim for dim in (DAY, LAYER) if dim in state.dims]
-    result = summary(SavedMoments(state), ["n", "bias", "tesd"], by=name, dim=own, **on_state)
+    result = summary(SavedMoments(state), ["n", "bias", "tesd"], by=name, dim=own, **options)
     codes = pd.Index(result[name].values).get_indexer(state[name].values)
-    p_adjusted, cause = _tested(state, codes, name, result.sizes[name])
+    errors = summary(SavedMoments(state), ["bias"], dim=[], **options)["bias"].variable
+    p_adjusted, cause = _tested(errors, state, codes, name, result.sizes[name])
     is_suspect = p_adjusted < rate
     reason = xr.apply_ufunc(
         partial(np.take, np.array(FAULTS)), cause * is_suspect, dask="parallelized"
@@ -196,7 +198,7 @@ def suspects(
     sizes = [key for key in ("n", "weight", "squared_weight") if key in state]
     sound = state.assign({key: state[key].variable * is_kept for key in sizes})
     for suffix, words, fleet in (("all", "all", state), ("without", "all but the suspects", sound)):
-        for metric, score in summary(SavedMoments(fleet), _SCORES, dim=own).items():
+        for metric, score in summary(SavedMoments(fleet), _SCORES, dim=own, **options).items():
             long_name = f"{score.attrs['long_name']} of {words}"
             result[f"{metric}_{suffix}"] = score.assign_attrs(long_name=long_name)
     return result.assign_attrs(by=name, rate=rate)
@@ -212,10 +214,9 @@ class _Days(NamedTuple):
 
 
 def _tested(
-    state: xr.Dataset, codes: Array, name: Hashable, count: int
+    errors: xr.Variable, state: xr.Dataset, codes: Array, name: Hashable, count: int
 ) -> tuple[xr.Variable, xr.Variable]:
     """Each platform's adjusted p-value, and the position in `FAULTS` of its likeliest fault."""
-    errors = summary(SavedMoments(state), ["bias"], dim=[])["bias"].variable
     errors = errors if LAYER in errors.dims else errors.set_dims([*errors.dims, LAYER])
     places = np.full((len(codes), 3), np.nan)
     if {"day_longitude", "day_latitude"} <= set(state.coords):
@@ -246,9 +247,9 @@ def _test_fleet(days: _Days, count: int, errors: Array) -> tuple[Array, Array]:
     if len(tested) < FEWEST_PLATFORMS:
         return p_adjusted, cause
     days = _Days(days.row[known], platform, days.day[known], days.place[known])
-    series = _Series.of(days, _without_spikes(platform, values[known]))
+    records = _Records.of(days, _without_spikes(platform, values[known]))
     # Bonferroni within a platform, then Benjamini and Hochberg (1995) across the fleet.
-    p_values = _p_values(series)
+    p_values = _p_values(records)
     weighted = {test: p_values[test] / share for test, share in _SHARES.items()}
     least = np.nanmin(list(weighted.values()), axis=0)
     p_adjusted[tested] = false_discovery_control(np.minimum(least, 1))
@@ -311,7 +312,7 @@ def _without_spikes(platform: Array, values: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class _Series:
+class _Records:
     """What is known of each platform's series of daily values."""
 
     days: Array
@@ -322,7 +323,7 @@ class _Series:
     noise: Array  # a variance, from successive differences, which hardly feel a drift
 
     @classmethod
-    def of(cls, days: _Days, values: Array) -> "_Series":
+    def of(cls, days: _Days, values: Array) -> "_Records":
         platform, total = days.platform, partial(np.bincount, days.platform)
         count = total()
         span = days.day[np.cumsum(count) - 1] - days.day[np.cumsum(count) - count]
@@ -344,9 +345,9 @@ class _Series:
         )
 
 
-def _p_values(series: _Series) -> dict[str, Array]:
+def _p_values(records: _Records) -> dict[str, Array]:
     """By test; NaN where a platform has too few days for one."""
-    days, noise, long = series.days, series.noise, np.isfinite(series.leverage)
+    days, noise, long = records.days, records.noise, np.isfinite(records.leverage)
     usual = max(float(np.nanmedian(noise)) if (days > 1).any() else 0, 1e-6)
     freedom = 2 / 3 * (days - 1)  # of a mean of squared differences
     own = (freedom * np.nan_to_num(noise) + _PRIOR_DAYS * usual) / (freedom + _PRIOR_DAYS)
@@ -355,9 +356,9 @@ def _p_values(series: _Series) -> dict[str, Array]:
     if has_trends:
         # Errors that persist make trends vary by more than their noise explains. The fleet's
         # trends measure that factor, which applies to the means as well.
-        changes = _Departures.of(series.change[long], series.place[long])
-        persistence = max(_scale(changes.plain * np.sqrt(series.leverage / own)[long]) ** 2, 1)
-    offsets = _Departures.of(series.mean, series.place)
+        changes = _Departures.of(records.change[long], records.place[long])
+        persistence = max(_scale(changes.plain * np.sqrt(records.leverage / own)[long]) ** 2, 1)
+    offsets = _Departures.of(records.mean, records.place)
     chance = persistence * trusted / days
     variance = chance + _excess_variance(offsets.plain, persistence * own / days)
     fragility = (chance / variance) ** 2 / days if (days > 1).any() else 1 / days
@@ -366,13 +367,13 @@ def _p_values(series: _Series) -> dict[str, Array]:
     if has_trends:
         # A sensor that starts right and drifts is off by half its change on average, so the offset
         # is evidence too. One that starts wrong shows only in the trend.
-        of_change, of_double = persistence * (trusted / series.leverage)[long], 4 * variance[long]
+        of_change, of_double = persistence * (trusted / records.leverage)[long], 4 * variance[long]
         joint = changes.unshared / of_change + 2 * offsets.unshared[long] / of_double
         joint /= np.sqrt(1 / of_change + 1 / of_double)
         p_values["both"][long] = _two_sided(joint, 1 / days[long], spreads=2)
         p_values["trend"][long] = _two_sided(changes.unshared / np.sqrt(of_change), 1 / days[long])
         logarithms = np.log(np.maximum(noise[long], 1e-6 * usual)) / 2
-        sizes = _Departures.of(logarithms, series.place[long])
+        sizes = _Departures.of(logarithms, records.place[long])
         spread = max(_scale(sizes.plain), _LEAST_NOISE_SPREAD)
         p_values["noise"][long] = _two_sided(np.maximum(sizes.unshared, 0) / spread, 1 / days[long])
     return p_values

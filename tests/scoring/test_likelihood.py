@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.signal import lfilter
 
 import oceanverify as ov
-from oceanverify.stats.likelihood import density, quantile, sketch
+from oceanverify.stats.likelihood import density, quantile, student
 
 SCIPY = {"normal": stats.norm, "laplace": stats.laplace, "student_t": stats.t}
 UNIT = {"normal": stats.norm(), "laplace": stats.laplace(), "student_t": stats.t(3)}
@@ -65,10 +65,10 @@ def test_shared_options_match_numpy(case):
 
     found = case.dataset.verify.likelihood(dim=case.dim, **case.options).compute()
     case.check(found[["scale", "log_likelihood", "n"]].isel(family=[0, 1]), oracle)
-    student = found.sel(family="student_t")
+    fits = found.sel(family="student_t")
     for where, f, o, w in case.cells():
         if w.sum() > 0:
-            fit = student.isel(where)
+            fit = fits.isel(where)
             expected = len(f) * mean(stats.t.logpdf(f - o, fit.degrees_of_freedom, 0, fit.scale), w)
             assert fit.log_likelihood == pytest.approx(expected)
 
@@ -82,7 +82,7 @@ def test_the_sketch_agrees_with_whole_samples(monkeypatch, debias):
     ds.coords["half"] = "time", np.arange(900) % 2
     options = {"dim": "time", "weights": "w", "by": "half", "debias": debias}
     whole = ds.verify.likelihood(**options)
-    monkeypatch.setattr(sketch, "SMALLEST_SKETCHED", 0)
+    monkeypatch.setattr(student, "SMALLEST_SKETCHED", 0)
     sketched = ds.assign(error=ds.error.chunk(time=250)).verify.likelihood(**options).compute()
     for name in ("log_likelihood", "scale", "degrees_of_freedom", "typical_error"):
         np.testing.assert_allclose(sketched[name], whole[name], 1e-4, err_msg=name)

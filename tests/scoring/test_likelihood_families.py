@@ -9,7 +9,7 @@ from scipy.signal import lfilter
 from scipy.special import gamma
 
 import oceanverify  # noqa: F401
-from oceanverify.stats.likelihood import density, generalised, quantile, skew_power
+from oceanverify.stats.likelihood import density, generalised, quantile
 
 ZERO_INFLATED = "zero_inflated_lognormal"
 
@@ -111,16 +111,16 @@ def published_log_density(a, beta, xi):
 @pytest.mark.parametrize(("beta", "xi"), [(-0.8, 1), (0, 0.5), (0.5, 2), (1, 3)])
 def test_skew_power_density_has_mean_zero_and_variance_one(beta, xi):
     a = np.linspace(-30, 30, 60_001)
-    p = np.exp(skew_power.log_density(a, beta, xi))
+    p = np.exp(generalised.skew_power_log_density(a, beta, xi))
     moments = [np.trapezoid(p * a**order, a) for order in range(3)]
     np.testing.assert_allclose(moments, [1, 0, 1], atol=1e-5)
 
 
 def test_skew_power_contains_the_normal_and_the_laplace():
     a = np.linspace(-5, 5, 21)
-    np.testing.assert_allclose(skew_power.log_density(a, 0, 1), stats.norm.logpdf(a))
+    np.testing.assert_allclose(generalised.skew_power_log_density(a, 0, 1), stats.norm.logpdf(a))
     laplace = stats.laplace.logpdf(a, scale=np.sqrt(0.5))
-    np.testing.assert_allclose(skew_power.log_density(a, 1, 1), laplace)
+    np.testing.assert_allclose(generalised.skew_power_log_density(a, 1, 1), laplace)
 
 
 @pytest.mark.parametrize(

@@ -167,6 +167,14 @@ def test_maps_of_different_grids_are_refused(pairs):
             ov.merge_moments([part.verify.moments(dim="time") for part in parts])
 
 
+def test_stations_without_an_index_must_come_in_one_order(pairs):
+    stations = pairs.isel(lon=0).drop_vars(["lat", "lon"]).rename_dims(lat="station")
+    first, second = halves(stations.assign_coords(name=("station", ["a", "b", "c"])))
+    parts = first, second.isel(station=[2, 1, 0])
+    with pytest.raises(ValueError, match="'name' is not the same"):
+        ov.merge_moments([part.verify.moments(dim="time") for part in parts])
+
+
 def test_weights_are_compared_by_value(pairs):
     first, second = halves(pairs)
     weights = abs(pairs.lat) + 1

@@ -109,6 +109,12 @@ def test_leads_are_pooled_and_options_apply(faulty):
     assert_allclose(result["bias_without"], np.average(sound["error"], weights=sound["depth"]))
 
 
+def test_a_mask_on_saved_moments_applies_to_the_tests_and_the_fleet_too(faulty):
+    saved = faulty.verify.platform_moments()
+    found, expected = (d.verify.suspects(mask=d["platform"] != "float 03") for d in (saved, faulty))
+    xr.testing.assert_allclose(found, expected)
+
+
 def test_stations_on_a_dimension_with_no_position():
     errors = np.random.default_rng(5).normal(size=(12, 24 * 20))
     errors[4] += 2

@@ -4,7 +4,7 @@ Cells with the same findings share one sentence, so a map costs a pointer for ea
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,19 @@ NEARLY_NORMAL = 30  # degrees of freedom, beyond which a Student-t calls for the
 LARGE_BIAS = 0.5  # of the RMSE
 
 
-@dataclass(frozen=True)
-class Adviser:
+class _Findings(NamedTuple):
+    """For each cell, or for one."""
+
+    best: Array  # the family with the most weight, by its place among them all
+    unfitted: Array  # a bit for each family that has no fit
+    is_clear: Array
+    is_constant: Array
+    is_mixed: Array  # some likelihoods are probabilities, and some densities
+    is_unweighed: Array
+    is_biased: Array
+
+
+class Adviser(NamedTuple):
     families: Sequence[str]
     debias: bool
     transformed: bool
@@ -27,62 +38,52 @@ class Adviser:
         self, weight: Array, log_density: Array, freedom: Array, bias_share: Array, mixed: Array
     ) -> tuple[Array, Array]:
         """The metric's name and the advice for each cell. Families lie along the last axis."""
-        nearly_normal = freedom > NEARLY_NORMAL
-        as_normal = np.where(nearly_normal, weight, 0)
-        support = np.nan_to_num(weight - as_normal)
-        names = list(self.families)
-        if "normal" not in names:
-            names.append("normal")
-            support = np.concatenate([support, np.zeros_like(support[..., :1])], axis=-1)
-        support[..., names.index("normal")] += np.nan_to_num(as_normal.sum(axis=-1))
-        findings = {
-            "best": (support.argmax(axis=-1), len(names)),
-            "clear": (support.max(axis=-1) >= CLEAR, 2),
-            "unfitted": (np.isnan(log_density) @ (1 << np.arange(len(self.families))), 1 << 16),
-            "constant": (np.isposinf(log_density).any(axis=-1), 2),
-            "mixed": (mixed, 2),
-            "unweighed": (np.isnan(weight).all(axis=-1), 2),
-            "biased": ((bias_share > LARGE_BIAS) & (not self.debias), 2),
-        }
-        values, sizes = zip(*findings.values(), strict=True)
-        cases, which = np.unique(np.ravel_multi_index(values, sizes), return_inverse=True)
-        table = np.empty((2, len(cases)), object)
-        for i, (best, *others) in enumerate(zip(*np.unravel_index(cases, sizes), strict=True)):
-            table[:, i] = self._words(names[best], *others)
-        metric, advice = (row[which.ravel()].reshape(weight.shape[:-1]) for row in table)
-        return metric, advice
+        # A Student-t that is nearly normal lends its weight to the normal.
+        as_normal = np.nan_to_num(np.where(freedom > NEARLY_NORMAL, weight, 0))
+        support = np.zeros((*weight.shape[:-1], len(FAMILIES)))
+        support[..., [list(FAMILIES).index(name) for name in self.families]] = (
+            np.nan_to_num(weight) - as_normal
+        )
+        support[..., list(FAMILIES).index("normal")] += as_normal.sum(axis=-1)
+        findings = _Findings(
+            support.argmax(axis=-1),
+            np.isnan(log_density) @ (1 << np.arange(len(self.families))),
+            support.max(axis=-1) >= CLEAR,
+            np.isposinf(log_density).any(axis=-1),
+            mixed,
+            np.isnan(weight).all(axis=-1),
+            (bias_share > LARGE_BIAS) & (not self.debias),
+        )
+        sizes = len(FAMILIES), 1 << len(FAMILIES), 2, 2, 2, 2, 2
+        cases, which = np.unique(np.ravel_multi_index(findings, sizes), return_inverse=True)
+        words = [self._words(_Findings(*np.unravel_index(case, sizes))) for case in cases]
+        metric, advice = np.array(words, object).reshape(-1, 2)[which.ravel()].T
+        return metric.reshape(weight.shape[:-1]), advice.reshape(weight.shape[:-1])
 
-    def _words(
-        self,
-        best: str,
-        clear: int,
-        unfitted: int,
-        constant: int,
-        mixed: int,
-        unweighed: int,
-        biased: int,
-    ) -> tuple[str, str]:
-        failed = [FAMILIES[name].label for i, name in enumerate(self.families) if unfitted >> i & 1]
+    def _words(self, found: _Findings) -> tuple[str, str]:
+        failed = [
+            FAMILIES[name].label for i, name in enumerate(self.families) if found.unfitted >> i & 1
+        ]
         if len(failed) == len(self.families):
             return "", "There is nothing to report: too few usable pairs, or too many equal errors."
-        if constant:
+        if found.is_constant:
             return "bias", "Report the bias: the errors do not vary, so no family describes them."
-        if mixed:
+        if found.is_mixed:
             return "log_likelihood", (
                 "Report the zero-inflated lognormal fit: the data have exact zeros, which only it"
                 " describes. Its likelihood cannot be weighed against those of continuous families."
             )
-        if unweighed:
+        if found.is_unweighed:
             return "", (
                 "The families cannot be weighed: there are too few steps to estimate how many"
                 " pairs are independent. Give effective_n a number."
             )
-        family = FAMILIES[best]
+        best, family = list(FAMILIES.items())[found.best]
         report = family.reports[self.debias] + " of the transformed values" * self.transformed
         if len(self.families) == 1:
             only = FAMILIES[self.families[0]].label
             words = f"Report {report}. This assumes the {only} family, the only one fitted."
-        elif clear:
+        elif found.is_clear:
             words = f"Report {report}: {family.reason}."
         else:
             words = (
@@ -94,7 +95,7 @@ class Adviser:
                 f" No {' or '.join(failed)} fit exists: too few usable pairs, or too many equal"
                 " errors."
             )
-        if biased:
+        if found.is_biased:
             words += " Bias is a large part of the error; debias=True judges the shape without it."
         if self.independent and len(self.families) > 1 and best != "generalised":
             words += " The weights take the errors as independent."

@@ -9,24 +9,25 @@ from typing import Unpack
 import numpy as np
 import xarray as xr
 
-from oceanverify.engine.moments import Formula
+from oceanverify.engine.moments import OBSERVATION, Formulas, Moments, Statistic
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import SavedMoments, Scorable
-from oceanverify.engine.passes import evaluate
+from oceanverify.engine.passes import evaluate_with_axes
 from oceanverify.engine.results import as_variable, result_coords
-from oceanverify.engine.sample import Sample
+from oceanverify.engine.sample import POWER, Sample
 from oceanverify.stats import continuous
 from oceanverify.stats.likelihood.advice import Adviser
 from oceanverify.stats.likelihood.families import FAMILIES, PARAMETERS, quantile
-from oceanverify.stats.likelihood.family import Array, Fitting, log_jacobian, power_in_force
+from oceanverify.stats.likelihood.family import Fitting, refuse_any
 from oceanverify.stats.summary import summary
 from oceanverify.stats.table import NONE, SAME, own_analysis, units_in
-from oceanverify.stats.transforms import sample_of
+from oceanverify.stats.transforms import UNTRANSFORMED, sample_of
 from oceanverify.stats.uncertainty import interval
 
+Array = np.ndarray
 DEFAULT_FAMILIES = ("normal", "laplace", "student_t")
 FROM_MOMENTS = ("normal", "laplace")
-_SHARED = ""  # in place of a family's name, for what they have in common
+_LOGARITHMS = ("log", "0", "0.0")  # how that transform may be recorded
 ONE_SIGMA = math.erf(1 / math.sqrt(2))  # 68.27%
 
 
@@ -72,9 +73,8 @@ def likelihood(
         raise ValueError(f"level is a share between 0 and 1, such as 0.95; got {level!r}.")
     fitting = Fitting(sample_of(source, **options), bool(debias), along)
     sample = fitting.sample
-    limit = most_independent(sample, effective_n, along)
-    fits = _fit_all(fitting, names)
-    shared = fits.pop(_SHARED).variables
+    limit = _most_independent(sample, effective_n, along)
+    shared, fits = _fit_all(fitting, names)
     independent = np.minimum(shared["effective_n"], limit)
     shares = [(1 + sign * share) / 2 for share in (level, ONE_SIGMA) for sign in (-1, 1)]
     for name, fit in fits.items():
@@ -85,12 +85,12 @@ def likelihood(
     found = _side_by_side(fits)
     mixed = (found["has_zeros"] > 0).any("family") & (len(names) > 1)
     weight, typical = _over_families(
-        partial(weigh, prior),
+        partial(_weigh, prior),
         [found["log_density"], found["free"], found["half_width"]],
         [independent, mixed],
         [(["family"], float), ([], float)],
     )
-    adviser = Adviser(names, fitting.debias, bool(power_in_force(sample)), effective_n is None)
+    adviser = Adviser(names, fitting.debias, bool(_power_of(sample)), effective_n is None)
     metric, advice = _over_families(
         adviser.advise,
         [weight, found["log_density"], found["degrees_of_freedom"]],
@@ -143,28 +143,65 @@ def _checked_priors(priors: Mapping[str, float] | None, names: list[str]) -> Arr
     return np.array([priors[name] for name in names], dtype=float)
 
 
-def _fit_all(fitting: Fitting, names: list[str]) -> dict[str, xr.Dataset]:
-    """Each family's fit, with one pass for all that follows from moments."""
-    sample = fitting.sample
-    shared: dict[str, Formula] = {
-        "effective_n": lambda m: np.nan_to_num(m.effective_n),
-        "bias_share": lambda m: np.abs(continuous.mean_error(m)) / continuous.rmse(m),
-        "jacobian": log_jacobian(sample),
-    }
-    wanted = {
-        f"{family} {name}": value
-        for family, fit in {_SHARED: shared, **{n: FAMILIES[n].fit(fitting) for n in names}}.items()
-        for name, value in fit.items()
-    }
-    formulas = {name: value for name, value in wanted.items() if callable(value)}
-    found = evaluate(sample, {"n": continuous.n, **formulas})
-    # In the order of the families, which are labelled by their position.
-    found = {key: found[key] if callable(own) else own for key, own in wanted.items()} | found
-    variables: dict[str, dict[str, xr.Variable]] = {}
+def _fit_all(
+    fitting: Fitting, names: list[str]
+) -> tuple[dict[str, xr.Variable], dict[str, xr.Dataset]]:
+    """What the families share, and each one's fit. All that follows from moments takes one pass."""
+    sample, power = fitting.sample, _power_of(fitting.sample)
+    if power not in (None, *_LOGARITHMS):
+        sample.require_pairs("A likelihood under a Box-Cox transform")
+    fits = {name: FAMILIES[name].fit(fitting) for name in names}
+    formulas = {name: partial(_prefixed, name, fit) for name, fit in fits.items() if callable(fit)}
+    found = evaluate_with_axes(sample, {"likelihood": partial(_shared, power), **formulas})[0]
+    for name, fit in fits.items():
+        found |= {} if callable(fit) else {f"{name} {key}": cells for key, cells in fit.items()}
+    variables: dict[str, dict[str, xr.Variable]] = {name: {} for name in ("", *names)}
     for key, cells in found.items():
         family, _, name = key.rpartition(" ")
-        variables.setdefault(family, {})[name] = as_variable(sample, cells, {})
-    return {family: xr.Dataset(own) for family, own in variables.items()}
+        variables[family][name] = as_variable(sample, cells)
+    return variables[""], {name: xr.Dataset(variables[name]) for name in names}
+
+
+def _prefixed(family: str, formulas: Formulas, m: Moments) -> dict[str, Array]:
+    return {f"{family} {name}": values for name, values in formulas(m).items()}
+
+
+def _power_of(sample: Sample) -> str | None:
+    """The log or Box-Cox transform, which saved moments have only as a record."""
+    transform = sample.record["transform"]
+    return None if transform in ("none", "circular") else transform
+
+
+def _shared(power: str | None, m: Moments) -> dict[str, Array]:
+    return {
+        "n": m.n,
+        "effective_n": np.nan_to_num(m.effective_n),
+        "bias_share": np.abs(m.mean()) / continuous.rmse(m),
+        "jacobian": _log_jacobian(power, m),
+    }
+
+
+def _log_jacobian(power: str | None, m: Moments) -> Array:
+    """The mean of (λ - 1) · ln(observation), which makes transformed likelihoods comparable."""
+    if power is None:
+        return np.zeros(np.shape(m.n))
+    if power in _LOGARITHMS:
+        return -m.mean(OBSERVATION)
+    refuse_any(
+        m,
+        Statistic(_zero_observed, extras=(UNTRANSFORMED, POWER)),
+        "observations are zero, where a Box-Cox transform has no likelihood. Mask them, or use"
+        " families=['zero_inflated_lognormal'] without a transform.",
+    )
+    return m.mean(Statistic(_log_stretch, extras=(UNTRANSFORMED, POWER)))
+
+
+def _log_stretch(f: Array, o: Array, untransformed: Array, power: Array) -> Array:
+    return np.where(power == 1, 0, (power - 1) * np.log(untransformed, dtype=np.float64))
+
+
+def _zero_observed(f: Array, o: Array, untransformed: Array, power: Array) -> Array:
+    return np.asarray((untransformed == 0) & (power != 1))
 
 
 def _side_by_side(fits: Mapping[str, xr.Dataset]) -> dict[str, xr.Variable]:
@@ -210,7 +247,7 @@ def _labelled(
     return result.assign_coords(family=names)
 
 
-def most_independent(
+def _most_independent(
     sample: Sample, effective_n: float | str | None, along: Hashable | None
 ) -> float | xr.Variable:
     """The limit that `effective_n` sets on the number of independent pairs in each cell.
@@ -234,7 +271,7 @@ def most_independent(
     return xr.apply_ufunc(np.fmin, *counts, dask="allowed").clip(min=1)
 
 
-def weigh(
+def _weigh(
     priors: Array, log_density: Array, free: Array, half_width: Array, size: Array, mixed: Array
 ) -> tuple[Array, Array]:
     """Weights proportional to prior · exp(-AIC/2), and the typical error that they give.

@@ -8,61 +8,19 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from oceanverify.stats.likelihood import classical, generalised, student, zero_inflated
-from oceanverify.stats.likelihood.family import Array, Family
+from oceanverify.stats.likelihood.family import LAPLACE, NORMAL, Family
+from oceanverify.stats.likelihood.generalised import GENERALISED
+from oceanverify.stats.likelihood.student import STUDENT_T
+from oceanverify.stats.likelihood.zero_inflated import ZERO_INFLATED
 from oceanverify.stats.table import NONE, SAME
 
+Array = np.ndarray
 FAMILIES = {
-    "normal": Family(
-        "normal",
-        classical.fit_normal,
-        classical.normal_density,
-        classical.normal_quantile,
-        free=1,
-        metrics=("rmse", "error_std"),
-        reports=("the RMSE", "the bias and the standard deviation of the error"),
-        reason="the errors are closest to normal",
-    ),
-    "laplace": Family(
-        "Laplace",
-        classical.fit_laplace,
-        classical.laplace_density,
-        classical.laplace_quantile,
-        free=1,
-        metrics=("mae", "mae:debias"),
-        reports=("the MAE", "the bias and the debiased MAE"),
-        reason="the errors are closest to Laplace, with heavier tails than normal",
-    ),
-    "student_t": Family(
-        "Student-t",
-        student.fit,
-        student.density,
-        student.quantile,
-        free=2,
-        metrics=("mad", "mad"),
-        reports=("the MAD and the median error",) * 2,
-        reason="the errors are closest to Student-t, so a few large ones sway the RMSE",
-    ),
-    "zero_inflated_lognormal": Family(
-        "zero-inflated lognormal",
-        zero_inflated.fit,
-        zero_inflated.density,
-        zero_inflated.quantile,
-        free=1,
-        metrics=("log_likelihood", "log_likelihood"),
-        reports=("the lognormal fit and its relative error",) * 2,
-        reason="the errors are closest to lognormal, and grow in proportion to the values",
-    ),
-    "generalised": Family(
-        "generalised",
-        generalised.fit,
-        generalised.density,
-        generalised.quantile,
-        free=5,
-        metrics=("log_likelihood", "log_likelihood"),
-        reports=("the generalised fit and its log-likelihood",) * 2,
-        reason="the errors persist, grow with the forecast or have a shape that no metric reflects",
-    ),
+    "normal": NORMAL,
+    "laplace": LAPLACE,
+    "student_t": STUDENT_T,
+    "zero_inflated_lognormal": ZERO_INFLATED,
+    "generalised": GENERALISED,
 }
 # The long name and units of each fitted parameter.
 PARAMETERS = {

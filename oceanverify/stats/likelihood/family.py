@@ -1,20 +1,24 @@
-"""What a family of error distributions is, what it is fitted to, and what a transform adds."""
+"""What a family of error distributions is, and the two whose likelihoods are the RMSE and MAE."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from oceanverify.engine.moments import OBSERVATION, Formula, Moments, Statistic
-from oceanverify.engine.sample import POWER, Cells, Sample
+from oceanverify.engine.moments import ERROR, Formulas, Moments, Statistic
+from oceanverify.engine.passes import evaluate_with_axes
+from oceanverify.engine.sample import Cells, Sample
+from oceanverify.stats import continuous
 from oceanverify.stats.ranks import quantiles
-from oceanverify.stats.transforms import UNTRANSFORMED
 
 Array = np.ndarray
-# Cells, or formulas over moments; those of all families share one pass.
-Fit = Mapping[str, Cells | Formula]
+# A family's results; or a formula that gives them, which shares one pass with the others'.
+Fit = Mapping[str, Cells] | Formulas
 MEDIAN = "median error"
+_ABOUT_MEDIAN = Statistic(
+    continuous.error_about, extras=(MEDIAN,), compiled=True, needs_sides=False
+)
 
 
 @dataclass(frozen=True)
@@ -52,13 +56,7 @@ class Family:
     free: int  # parameters, without the centre
     metrics: tuple[str, str]  # the one that it calls for: about zero, and with debias
     reports: tuple[str, str]  # the same in words
-    reason: str
-
-
-def power_in_force(sample: Sample) -> str | None:
-    """The log or Box-Cox transform, which saved moments have only as a record."""
-    transform = sample.record["transform"]
-    return None if transform in ("none", "circular") else transform
+    reason: str  # why, in words
 
 
 def refuse_any(m: Moments, statistic: Statistic, complaint: str) -> None:
@@ -67,34 +65,72 @@ def refuse_any(m: Moments, statistic: Statistic, complaint: str) -> None:
         raise ValueError(f"{max(round(count), 1)} {complaint}")
 
 
-def _log_stretch(f: Array, o: Array, untransformed: Array, power: Array) -> Array:
-    return np.where(power == 1, 0, (power - 1) * np.log(untransformed, dtype=np.float64))
+def normal_log_density(scale: Array) -> Array:
+    """The mean log density of values whose root mean square is `scale`."""
+    return -np.log(scale) - (np.log(2 * np.pi) + 1) / 2
 
 
-def _zero_observed(f: Array, o: Array, untransformed: Array, power: Array) -> Array:
-    return np.asarray((untransformed == 0) & (power != 1))
+def _zero(m: Moments) -> Array:
+    return np.where(m.n > 0, 0.0, np.nan)
 
 
-_STRETCH = Statistic(_log_stretch, extras=(UNTRANSFORMED, POWER))
-_ZERO = Statistic(_zero_observed, extras=(UNTRANSFORMED, POWER))
-
-
-def _of_box_cox(m: Moments) -> Array:
-    refuse_any(
-        m,
-        _ZERO,
-        "observations are zero, where a Box-Cox transform has no likelihood. Mask them, or use"
-        " families=['zero_inflated_lognormal'] without a transform.",
+def _normal_fit(debias: bool, m: Moments) -> dict[str, Array]:
+    centre, scale = (
+        (m.mean(), continuous.error_std(m)) if debias else (_zero(m), continuous.rmse(m))
     )
-    return m.mean(_STRETCH)
+    return {"log_density": normal_log_density(scale), "scale": scale, "centre": centre}
 
 
-def log_jacobian(sample: Sample) -> Formula:
-    """The mean of (λ - 1) · ln(observation)."""
-    transform = power_in_force(sample)
-    if transform is None:
-        return lambda m: np.zeros(np.shape(m.n))
-    if transform in ("log", "0", "0.0"):
-        return lambda m: -m.mean(OBSERVATION)
-    sample.require_pairs("A likelihood under a Box-Cox transform")
-    return _of_box_cox
+def normal_density(errors: Array, centre: Array, scale: Array) -> Array:
+    return np.exp(-(((errors - centre) / scale) ** 2) / 2) / (scale * np.sqrt(2 * np.pi))
+
+
+def normal_quantile(shares: Array, centre: Array, scale: Array) -> Array:
+    from scipy.special import ndtri
+
+    return centre + scale * ndtri(shares)
+
+
+NORMAL = Family(
+    "normal",
+    lambda fitting: partial(_normal_fit, fitting.debias),
+    normal_density,
+    normal_quantile,
+    free=1,
+    metrics=("rmse", "error_std"),
+    reports=("the RMSE", "the bias and the standard deviation of the error"),
+    reason="the errors are closest to normal",
+)
+
+
+def _laplace_about(errors: Statistic, m: Moments) -> dict[str, Array]:
+    scale = m.mean(errors, absolute=True)
+    return {"log_density": -np.log(2 * scale) - 1, "scale": scale, "centre": _zero(m)}
+
+
+def _laplace_fit(fitting: Fitting) -> Fit:
+    if not fitting.debias:
+        return partial(_laplace_about, ERROR)
+    fitting.sample.require_pairs("The laplace family with debias=True", sides=False)
+    formulas = {"laplace": partial(_laplace_about, _ABOUT_MEDIAN)}
+    return evaluate_with_axes(fitting.with_median, formulas)[0] | {"centre": fitting.median}
+
+
+def _laplace_density(errors: Array, centre: Array, scale: Array) -> Array:
+    return np.exp(-np.abs(errors - centre) / scale) / (2 * scale)
+
+
+def _laplace_quantile(shares: Array, centre: Array, scale: Array) -> Array:
+    return centre - scale * np.sign(shares - 0.5) * np.log(2 * np.minimum(shares, 1 - shares))
+
+
+LAPLACE = Family(
+    "Laplace",
+    _laplace_fit,
+    _laplace_density,
+    _laplace_quantile,
+    free=1,
+    metrics=("mae", "mae:debias"),
+    reports=("the MAE", "the bias and the debiased MAE"),
+    reason="the errors are closest to Laplace, with heavier tails than normal",
+)

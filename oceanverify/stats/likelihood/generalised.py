@@ -1,11 +1,11 @@
-"""The generalised likelihood of Schoups and Vrugt: errors that persist, grow and lean.
+"""The generalised likelihood of Schoups and Vrugt (2010): errors that persist, grow and lean.
 
 x = (e - centre) / σ, with σ = σ0 + σ1 · abs(forecast), follows x = φ · x_before + √(1 - φ²) · a,
 where a is skew exponential power. At the start of a series, and after a gap, x = a.
 """
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from functools import partial
 
 import numpy as np
@@ -16,29 +16,23 @@ from oceanverify.chunks import load_coordinate
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.passes import over_whole_cells
 from oceanverify.engine.sample import Sample
-from oceanverify.stats.likelihood import skew_power
-from oceanverify.stats.likelihood.family import Array, Fit, Fitting
+from oceanverify.stats.likelihood.family import Family, Fit, Fitting
 
+Array = np.ndarray
 LONGEST_SAMPLE = 1_000_000  # pairs behind one result
 MOST_RESULTS = 10_000  # each is a search of its own
 FEWEST_PAIRS = 20
 _GAP = 1.5  # median steps
 _BEFORE = "step before"
-_NAMES = (
-    "log_density",
-    "scale",
-    "centre",
-    "scale_intercept",
-    "scale_slope",
-    "autocorrelation",
-    "kurtosis",
-    "skewness",
-)
+_SHAPE = ("autocorrelation", "kurtosis", "skewness")
+_NAMES = ("log_density", "scale", "centre", "scale_intercept", "scale_slope", *_SHAPE)
 # ln(mean σ) in mean absolute errors, the share of mean σ that is σ1's, φ, β and ln ξ.
 _BOUNDS = [(-12, 12), (0, 1 - 1e-6), (-0.999, 0.999), (-0.95, 1), (-2.5, 2.5)]
+_SPACING = 1 / 128
+_GRID = np.arange(-8192, 8192) * _SPACING  # wide, so that its transform is finely sampled
 
 
-def fit(fitting: Fitting) -> Fit:
+def _fit(fitting: Fitting) -> Fit:
     sample = fitting.sample
     sample.require_pairs("The generalised family")
     size, cells = sample.pairs_per_cell, sample.cells
@@ -52,7 +46,7 @@ def fit(fitting: Fitting) -> Fit:
     return over_whole_cells(sample, _NAMES, _with_previous, partial(_fit_rows, fitting.debias))
 
 
-def density(
+def _density(
     errors: Array,
     centre: Array,
     scale: Array,
@@ -61,11 +55,16 @@ def density(
     autocorrelation: Array,
 ) -> Array:
     """Where σ is `scale`, with the previous error unknown."""
-    shape = kurtosis, skewness, autocorrelation
-    return skew_power.stationary_density((errors - centre) / scale, *shape) / scale
+
+    def at(values: Array, masses: Array) -> Array:
+        return np.interp(values, _GRID, masses / _SPACING)
+
+    return (
+        _for_each_shape(at, (errors - centre) / scale, kurtosis, skewness, autocorrelation) / scale
+    )
 
 
-def quantile(
+def _quantile(
     shares: Array,
     centre: Array,
     scale: Array,
@@ -74,8 +73,23 @@ def quantile(
     autocorrelation: Array,
 ) -> Array:
     """Where σ is `scale`, with the previous error unknown."""
-    shape = kurtosis, skewness, autocorrelation
-    return centre + scale * skew_power.stationary_quantile(shares, *shape)
+
+    def at(shares: Array, masses: Array) -> Array:
+        return np.interp(shares, masses.cumsum() / masses.sum(), _GRID + _SPACING / 2)
+
+    return centre + scale * _for_each_shape(at, shares, kurtosis, skewness, autocorrelation)
+
+
+GENERALISED = Family(
+    "generalised",
+    _fit,
+    _density,
+    _quantile,
+    free=5,
+    metrics=("log_likelihood", "log_likelihood"),
+    reports=("the generalised fit and its log-likelihood",) * 2,
+    reason="the errors persist, grow with the forecast or have a shape that no metric reflects",
+)
 
 
 def _steps_before(sample: Sample, along: Hashable | None) -> xr.Variable:
@@ -123,6 +137,7 @@ def _with_previous(block: Block) -> list[Array]:
 
 
 def _fit_rows(debias: bool, *arguments: Array) -> list[Array]:
+    """The arguments are tables of what `_with_previous` gives, and then of the weights."""
     *tables, weights = arguments
     weights = tables[0] < np.inf if weights is None else weights
     found = np.full((len(_NAMES), len(weights)), np.nan)
@@ -156,7 +171,7 @@ def _fit_series(
         sigma, sigma_before = (1 - growth + growth * each for each in (sizes, sizes_before))
         x, kept = (errors - centre) / sigma, math.sqrt(1 - phi**2)
         fresh = np.where(linked, (x - phi * (errors_before - centre) / sigma_before) / kept, x)
-        each = skew_power.log_density(fresh * math.exp(-log_scale), beta, math.exp(log_xi))
+        each = skew_power_log_density(fresh * math.exp(-log_scale), beta, math.exp(log_xi))
         return weights @ (each - np.log(sigma)) - log_scale - linked_share * math.log(kept)
 
     square = weights @ errors**2
@@ -182,3 +197,44 @@ def _fit_series(
     sigmas = scale * (1 - growth), scale * growth / mean_size
     height = log_density(best) - math.log(unit)
     return [height, scale, bias + unit * centre, *sigmas, phi, beta, math.exp(log_xi)]
+
+
+def skew_power_log_density(values: Array, kurtosis: float, skewness: float) -> Array:
+    """Of mean 0 and variance 1. In Schoups and Vrugt, `kurtosis` is β and `skewness` is ξ."""
+    shape, xi = 1 + kurtosis, skewness
+    log_a, log_b = math.lgamma(1.5 * shape), math.lgamma(shape / 2)
+    size = math.exp(math.lgamma(shape) - (log_a + log_b) / 2)
+    spread = math.sqrt((1 - size**2) * (xi**2 + xi**-2) + 2 * size**2 - 1)
+    z = size * (xi - 1 / xi) + spread * values
+    reach = np.maximum(z / xi, -z * xi) * math.exp((log_a - log_b) / 2)
+    peak = math.log(2 * spread / (xi + 1 / xi) / shape) + log_a / 2 - 1.5 * log_b
+    return peak - reach ** (2 / shape)
+
+
+def _stationary(kurtosis: float, skewness: float, autocorrelation: float) -> Array:
+    """The probability near each point of the grid, for a long AR(1) of variance 1.
+
+    Its characteristic function is a product over past innovations, doubled in length at each turn.
+    """
+    masses = np.exp(skew_power_log_density(_GRID, kurtosis, skewness))
+    transform = np.fft.rfft(np.fft.ifftshift(masses / masses.sum()))
+    index = np.arange(len(transform))
+    product = np.interp(index * math.sqrt(1 - autocorrelation**2), index, transform)
+    memory = autocorrelation
+    while abs(memory) > 1e-3:
+        earlier = np.interp(index * abs(memory), index, product)
+        product *= earlier if memory > 0 else earlier.conj()
+        memory *= memory
+    return np.maximum(np.fft.fftshift(np.fft.irfft(product)), 0)
+
+
+def _for_each_shape(function: Callable[[Array, Array], Array], at: Array, *shape: Array) -> Array:
+    """`function(at, masses)`, with the masses worked out once for each set of parameters."""
+    at, *parameters = np.broadcast_arrays(at, *shape)
+    table = np.nan_to_num(np.reshape(parameters, (len(shape), -1)), nan=np.inf, posinf=np.inf)
+    shapes, which = np.unique(table, axis=1, return_inverse=True)
+    found = np.full(at.size, np.nan)
+    for i in np.flatnonzero(np.isfinite(shapes).all(axis=0)):
+        here = which.ravel() == i
+        found[here] = function(at.flat[np.flatnonzero(here)], _stationary(*shapes[:, i]))
+    return found.reshape(at.shape)

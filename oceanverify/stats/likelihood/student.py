@@ -3,15 +3,22 @@
 The parameters searched are the centre, ln(scale) and 1/ν, in which the normal is a boundary.
 """
 
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 import numpy as np
 
 from oceanverify.engine.blocks import Block
-from oceanverify.stats.likelihood.classical import normal_log_density
-from oceanverify.stats.likelihood.family import MEDIAN, Array, Fit, Fitting
-from oceanverify.stats.likelihood.sketch import over_weighted_values
+from oceanverify.engine.passes import LARGEST_WHOLE_SAMPLE, over_whole_cells, reduce
+from oceanverify.engine.sample import Cells, Sample
+from oceanverify.engine.states import Output, State
+from oceanverify.stats.likelihood.family import MEDIAN, Family, Fit, Fitting, normal_log_density
 
+Array = np.ndarray
+SMALLEST_SKETCHED = 1 << 14  # pairs for each result
+MOST_SKETCHES = 4096  # 100 MB, or twice that with signs
+_OCTAVES = 256  # those of float32, beyond which values count as missing
+_ROWS_AT_ONCE = 64
 _NAMES = ("log_density", "scale", "centre", "degrees_of_freedom")
 # In units of the values' geometric mean size. ν is from 0.5 to 10,000, or infinite.
 _START = np.array([0.0, 0.5, 0.15])
@@ -21,29 +28,108 @@ _MOST_STEPS = 200
 _SETTLED = 1e-12  # the gain in mean log density that a further step promises
 
 
-def fit(fitting: Fitting) -> Fit:
+def _fit(fitting: Fitting) -> Fit:
     fitting.sample.require_pairs("The student_t family", sides=False)
-    statistic = partial(_fit_rows, fitting.debias)
     if not fitting.debias:
-        return over_weighted_values(fitting.sample, _NAMES, Block.errors, statistic, signed=False)
-    found = over_weighted_values(fitting.with_median, _NAMES, _about_median, statistic, signed=True)
+        return _over_weighted_values(fitting.sample, Block.errors, False)
+    found = _over_weighted_values(fitting.with_median, _about_median, True)
     return found | {"centre": found["centre"] + fitting.median}
 
 
-def density(errors: Array, centre: Array, scale: Array, degrees_of_freedom: Array) -> Array:
+def _density(errors: Array, centre: Array, scale: Array, degrees_of_freedom: Array) -> Array:
     from scipy.stats import t
 
     return t.pdf(errors, degrees_of_freedom, centre, scale)
 
 
-def quantile(shares: Array, centre: Array, scale: Array, degrees_of_freedom: Array) -> Array:
+def _quantile(shares: Array, centre: Array, scale: Array, degrees_of_freedom: Array) -> Array:
     from scipy.special import stdtrit
 
     return centre + scale * stdtrit(degrees_of_freedom, shares)
 
 
+STUDENT_T = Family(
+    "Student-t",
+    _fit,
+    _density,
+    _quantile,
+    free=2,
+    metrics=("mad", "mad"),
+    reports=("the MAD and the median error",) * 2,
+    reason="the errors are closest to Student-t, so a few large ones sway the RMSE",
+)
+
+
 def _about_median(block: Block) -> Array:
     return block.errors() - block.extras[MEDIAN]
+
+
+def _over_weighted_values(
+    sample: Sample, values: Callable[[Block], Array], debias: bool
+) -> dict[str, Cells]:
+    """Fit each cell's values: as they are if they are few, and else from a sketch of them."""
+    groups, size, cells = sample.result_shape[0], sample.pairs_per_cell, sample.cells
+    if size > LARGEST_WHOLE_SAMPLE and cells > MOST_SKETCHES:
+        raise ValueError(
+            f"Where over {LARGEST_WHOLE_SAMPLE:,} pairs are reduced, Student-t is fitted for up to"
+            f" {MOST_SKETCHES:,} results; this call has {cells:,}. Ask for fewer groups, select"
+            " part of the data, or use families=['normal', 'laplace']."
+        )
+    if size > LARGEST_WHOLE_SAMPLE or (cells <= 1024 and size >= SMALLEST_SKETCHED * groups):
+        bits = 4 if cells <= 64 else 3 if cells <= 512 else 2  # keeps a state to tens of MB
+        return reduce(sample, _Sketch(values, debias, bits))
+    return over_whole_cells(sample, _NAMES, lambda b: [values(b)], partial(_fit_whole, debias))
+
+
+def _fit_whole(debias: bool, values: Array, weights: Array | None) -> Array:
+    usable = values < np.inf
+    weights = usable if weights is None else weights
+    return _fit_rows(
+        debias, np.where(usable, values, 0), weights / weights.sum(axis=1, keepdims=True)
+    )
+
+
+class _Sketch(State[Block]):
+    """Sums w, w·x and w·x² in 2^bits bins to the octave, with signs only if a centre is fitted.
+
+    The bins are read off the bits of each float, so no earlier pass has to find a range. Two points
+    stand for each bin, with its exact weight, mean and variance. That makes the mean of any smooth
+    function right to third order in the bin's width.
+    """
+
+    block_values = 1 << 17
+
+    def __init__(self, values: Callable[[Block], Array], debias: bool, bits: int):
+        self.outputs = dict.fromkeys(_NAMES, Output())
+        self.values, self.debias, self.bits = values, debias, bits
+        self.bins = _OCTAVES << (bits + debias)
+        self.lines = 3 * self.bins
+
+    def add(self, state: Array, blocks: Iterable[Block]) -> None:
+        from oceanverify.stats.kernels import add_to_bins  # loads Numba
+
+        sums = np.zeros((state.shape[1], self.bins, 3))  # each bin's sums share a cache line
+        for block in blocks:
+            with np.errstate(invalid="ignore"):
+                values = block.flat(self.values(block))
+            usable = block.flat(block.usable())
+            add_to_bins(sums, values, usable, *block.flat_weights_and_cells(), self.bits)
+        state += sums.reshape(-1, self.lines).T
+
+    def finish(self, state: Array) -> Sequence[Array]:
+        sums = state.reshape(self.bins, 3, -1)
+        found = []
+        for start in range(0, sums.shape[2], _ROWS_AT_ONCE):
+            some = sums[..., start : start + _ROWS_AT_ONCE]
+            occupied = np.union1d(some[:, 0].nonzero()[0], [0])  # empty cells need a column too
+            weight, first, second = some[occupied].transpose(1, 2, 0)
+            with np.errstate(all="ignore"):
+                mean = np.nan_to_num(first / weight)
+                spread = np.sqrt(np.fmax(second / weight - mean**2, 0))
+                shares = weight / (2 * weight.sum(axis=1, keepdims=True))
+                points = np.hstack([mean - spread, mean + spread])
+                found.append(_fit_rows(self.debias, points, np.hstack([shares, shares])))
+        return list(np.hstack(found))
 
 
 def _fit_rows(debias: bool, values: Array, weights: Array) -> Array:
@@ -111,7 +197,9 @@ def _derivatives(
     nu = 1 / tail
     z = (values - centre[:, None]) * np.exp(-log_scale)[:, None]
     ratio = z * z * tail[:, None]
-    near = 1 / (1 + ratio)
+    near = 1 / (
+        1 + ratio
+    )  # `near` and `far` add up to 1, and all the derivatives are means of them
     far = ratio * near
     logs = np.vecdot(weights, np.log1p(ratio))
     far1, far2 = np.vecdot(weights, far), np.vecdot(weights * far, far)

@@ -15,10 +15,14 @@ from oceanverify.engine.results import as_dataset
 from oceanverify.engine.sample import Sample
 from oceanverify.stats.summary import sample_for, sample_of_metric
 from oceanverify.stats.table import Request
-from oceanverify.stats.uncertainty import methods
-from oceanverify.stats.uncertainty.methods import Batches
+from oceanverify.stats.uncertainty.batches import Batches, SmoothMetric
 from oceanverify.stats.uncertainty.series import over_series, steps_along
-from oceanverify.stats.uncertainty.smooth import SmoothMetric
+from oceanverify.stats.uncertainty.standard_errors import (
+    analytic,
+    bias_of_estimate,
+    bootstrap,
+    contrast,
+)
 
 Array = np.ndarray
 Method = Literal["analytic", "bootstrap"]
@@ -104,13 +108,14 @@ def _estimated(
     seed: int,
     baseline: int | None,
 ) -> xr.Dataset:
+    """A score and its bounds; or, given the position of a `baseline`, the differences from it."""
     if not isinstance(level, Real) or not 0 < level < 1:
         raise ValueError(f"level must lie between 0 and 1, such as 0.95; got {level!r}.")
     if method not in ("analytic", "bootstrap"):
         raise ValueError(f"method must be 'analytic' or 'bootstrap', not {method!r}.")
     if not isinstance(seed, Integral) or seed < 0:
         raise ValueError(f"seed must be a whole number, zero or more; got {seed!r}.")
-    spread = methods.analytic if method == "analytic" else partial(methods.bootstrap, int(seed))
+    standard_error = analytic if method == "analytic" else partial(bootstrap, int(seed))
     smooth, own = SmoothMetric(request, sample), request.attrs(sample.units)
     title = own["long_name"] + ("" if baseline is None else ", minus the baseline's")
     attrs = {"estimate" if baseline is None else "difference": own | {"long_name": title}}
@@ -119,7 +124,9 @@ def _estimated(
     if baseline is not None:
         attrs["p_value"] = {"long_name": "Two-sided p-value", "units": "1"}
 
-    function = partial(_from_batches, smooth, spread, level, request.metric.limits, baseline)
+    function = partial(
+        _from_batches, smooth, standard_error, level, request.metric.limits, baseline
+    )
     steps = steps_along(sample, along)
     cells = over_series(sample, steps, smooth, function, len(attrs))
     result = as_dataset(sample, dict(zip(attrs, cells, strict=True)), attrs)
@@ -132,7 +139,7 @@ def _estimated(
 
 def _from_batches(
     smooth: SmoothMetric,
-    spread: Callable[..., Array],
+    standard_error: Callable[[SmoothMetric, Batches, int | None, Array], Array],
     level: float,
     limits: tuple[float, float],
     baseline: int | None,
@@ -140,15 +147,15 @@ def _from_batches(
 ) -> list[Array]:
     from scipy.special import stdtr, stdtrit
 
-    estimate = methods.contrast(smooth.value(batches.total, batches.total), baseline)
+    estimate = contrast(smooth.value(batches.total, batches.total), baseline)
     even = batches.even_count
     if baseline is not None:
         even = np.minimum(even, even[baseline])
     evenness = np.where(even >= FEWEST_EVEN_STEPS, even / batches.count, np.nan)
-    error, freedom = spread(smooth, batches, baseline, evenness)
+    error, freedom = standard_error(smooth, batches, baseline, evenness)
     quantile = stdtrit(freedom, (1 + level) / 2)
     if baseline is None:
-        centre = estimate - methods.bias_of_estimate(smooth, batches)
+        centre = estimate - bias_of_estimate(smooth, batches)
         centre = np.where((limits[0] < centre) & (centre < limits[1]), centre, estimate)
         scale = np.where(centre == estimate, 1, _room(centre, *limits) / _room(estimate, *limits))
         # The correction can be out by a factor of two, since it rests on an autocorrelation.

@@ -12,8 +12,7 @@ from oceanverify.chunks import is_lazy, load_coordinate
 from oceanverify.engine.groups import Grouping, grouping
 from oceanverify.engine.passes import in_turns
 from oceanverify.engine.sample import GROUP, Cells, Sample
-from oceanverify.stats.uncertainty.methods import MOST_BATCHES, Batches, batch_numbers
-from oceanverify.stats.uncertainty.smooth import SmoothMetric
+from oceanverify.stats.uncertainty.batches import MOST_BATCHES, Batches, SmoothMetric, batch_numbers
 
 Array = np.ndarray
 # Past this many cells times steps, all cells share their batches, which the pass itself pools.
@@ -64,7 +63,7 @@ def _is_rising(coordinate: xr.Variable) -> bool:
     return bool((values[1:] > values[:-1]).all())
 
 
-def within_groups(sample: Sample, steps: Grouping, most: int) -> Grouping:
+def _within_groups(sample: Sample, steps: Grouping, most: int) -> Grouping:
     """Each group's own steps, in at most `most` runs, so that a season has as many as a year."""
     step, group, count = steps.labels, xr.Variable((), 0), 1
     for each in sample.groupings:
@@ -92,9 +91,9 @@ def over_series(
     stored = _stored_series(sample, steps, smooth.contents.names)
     cells = sample.cells
     if cells * len(steps.groups) > MOST_SEPARATE_STEPS and len(steps.groups) > MOST_BATCHES:
-        steps = within_groups(sample, steps, MOST_BATCHES)
+        steps = _within_groups(sample, steps, MOST_BATCHES)
     elif sample.groupings and steps.labels.size == len(steps.groups) > 0:
-        steps = within_groups(sample, steps, len(steps.groups))  # only to save work
+        steps = _within_groups(sample, steps, len(steps.groups))  # only to save work
     if not len(steps.groups):
         steps = Grouping(STEP, np.arange(1), steps.labels)
     runs = steps.labels.values if stored else None
@@ -140,7 +139,7 @@ def _apply(
     """From rows of shape (groups, steps, *kept) to results of shape (groups, *kept)."""
     model = ["model"] if "model" in kept else []
     task = partial(_in_blocks, function, bool(model))
-    if isinstance(rows[0], np.ndarray):  # labelling would take longer than a small series does
+    if isinstance(rows[0], np.ndarray):  # xarray would take longer than a small series does
         axes = [1, *(2 + kept.index(dim) for dim in model)]
         order = [axis for axis in range(rows[0].ndim) if axis not in axes] + axes
         found = task(*(row.transpose(order) for row in rows))
@@ -165,9 +164,8 @@ def _in_blocks(
     *shape, steps, models = rows[0].shape
     cells, order = math.prod(shape), (-2, -1, *range(len(shape)))
     tables = [row.transpose(order).reshape(steps, models, cells) for row in rows]
-    width = max(
-        min(_BLOCK_STEPS // steps, _BLOCK_SERIES, _BLOCK_STEPS // len(rows) ** 2) // models, 1
-    )
+    at_once = min(_BLOCK_STEPS // steps, _BLOCK_SERIES, _BLOCK_STEPS // len(rows) ** 2)
+    width = max(at_once // models, 1)
     with np.errstate(all="ignore"):
         blocks = [
             function([table[..., start : start + width] for table in tables])

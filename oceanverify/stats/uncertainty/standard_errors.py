@@ -1,71 +1,28 @@
-"""A series of moments in batches, and two ways from those to a standard error.
+"""Two ways from a series in batches to a standard error and its degrees of freedom.
 
-Only slow variations make a mean uncertain, and a few dozen batches of neighbouring steps keep
-those. They bound the work and the memory for a record of any length.
+Both allow for persistence with first-order autoregressive *shapes*, one for each of a range of
+correlations. The constants marked as tuned were set by simulation, and benchmarks/calibration.py
+checks them on other draws.
 """
 
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
 
-from oceanverify.stats.uncertainty import spectrum
-from oceanverify.stats.uncertainty.smooth import SmoothMetric
+from oceanverify.stats.uncertainty.batches import Batches, SmoothMetric
 
 Array = np.ndarray
 FEWEST_STEPS = 10
 RESAMPLES = 1000
-_MOST_NOISE = 0.5  # the share of a variance that may be put down to its mean
-# Squared errors persist by about r², where the errors do by r. A calm record hides some of that,
-# so the bootstrap assumes a little more. This was set by simulation.
-_GUIDE = 1.2
 BLOCKS = 6  # in a resample, on average
-MOST_BATCHES = 64
-
-
-def batch_numbers(present: Array, runs: Array | None, most: int) -> tuple[Array, Array]:
-    """For a table of (step, cell): each step's batch or -1, and each cell's count of batches."""
-    from oceanverify.stats.kernels import number_batches  # loads Numba
-
-    runs = np.arange(len(present)) if runs is None else runs
-    numbers, counts = np.empty(present.shape, np.int32), np.empty(present.shape[1], np.int64)
-    number_batches(present.copy("C"), runs.astype(np.int32), most, numbers, counts)
-    return numbers, counts
-
-
-@dataclass(frozen=True)
-class Batches:
-    """Arrays whose last axes are (model, cell). A cell's batches come first, then zeros."""
-
-    total: Array  # (row, ...): the moments of the whole series
-    count: Array  # how many batches each cell has, the same for all its models
-    share: Array  # (batch, ...): of the weight
-    pull: Array  # (mean or variance, batch, ...): how far each batch draws the total its way
-
-    @classmethod
-    def of(cls, rows: Sequence[Array], runs: Array | None, smooth: SmoothMetric) -> "Batches":
-        """From a state's lines, each of shape (step, model, cell). No run of steps is split."""
-        from oceanverify.stats.kernels import pool_batches
-
-        rows = smooth.as_moments(rows)
-        weights, first = rows[int(smooth.contents.setting.weighted)], smooth.totals
-        numbers, count = batch_numbers(np.asarray((weights > 0).any(axis=1)), runs, MOST_BATCHES)
-        (_, models, cells), most = weights.shape, count.max(initial=1)
-        total = np.zeros((models, len(rows), cells))
-        share = np.zeros((models, most, cells))
-        pull = np.zeros((models, len(rows) - first, most, cells))
-        for i in range(models):
-            total[i, :first] = [row[:, i].sum(axis=0, where=row[:, i] > 0) for row in rows[:first]]
-            moments = np.array([row[:, i] for row in rows[first:]], float, order="C")
-            own = np.array(weights[:, i], float, order="C")
-            pool_batches(own, moments, numbers, total[i, first:], share[i], pull[i])
-        return cls(total.swapaxes(0, 1), count, share.swapaxes(0, 1), pull.transpose(1, 2, 0, 3))
-
-    @property
-    def even_count(self) -> Array:
-        """How many batches of equal weight would be worth as much, by Kish's formula."""
-        return np.asarray(1 / np.einsum("bmc,bmc->mc", self.share, self.share))
+_CORRELATIONS = np.linspace(-0.3, 0.9, 13)[:, None]  # of neighbouring terms, one for each shape
+_MOST_NOISE = 0.5  # the share of a variance that may be put down to its mean
+_LEAN_TO_INDEPENDENCE, _LEAN_TO_THE_ERRORS = 1.5, 18.0  # tuned; see `_log_prior`
+_WEIGHT_OF_DISAGREEMENT = 0.3  # tuned; see `_from_spectrum`
+# Where errors persist by r, their squares do by about r². A calm record hides some of that, so the
+# bootstrap takes this lower, tuned power of r.
+_POWER_OF_PERSISTENCE = 1.2
 
 
 def contrast(values: Array, baseline: int | None) -> Array:
@@ -90,6 +47,22 @@ def _columns(series: Array, count: int, cells: Array) -> Array:
     return series[:count].take(cells, axis=2).reshape(count, -1)
 
 
+def _covariances(count: int) -> Array:
+    """The covariance matrix of `count` terms under each shape."""
+    position = np.arange(count)
+    return np.asarray(_CORRELATIONS[..., None] ** np.abs(position[:, None] - position))
+
+
+def _persistence(terms: Array, count: Array | None = None) -> Array:
+    """Each centred column's lag-1 autocorrelation, corrected for its bias, from 0 to 0.95.
+
+    Columns may end in zeros, after `count` terms.
+    """
+    lag_one = np.einsum("ij,ij->j", terms[1:], terms[:-1]) / np.einsum("ij,ij->j", terms, terms)
+    corrected = lag_one + (1 + 4 * lag_one) / (len(terms) if count is None else count)
+    return np.asarray(np.fmin(np.fmax(corrected, 0), 0.95))
+
+
 def bias_of_estimate(smooth: SmoothMetric, batches: Batches) -> Array:
     """How far a metric falls from its true value on average, because its means are estimates.
 
@@ -101,20 +74,16 @@ def bias_of_estimate(smooth: SmoothMetric, batches: Batches) -> Array:
     pulls = batches.pull[: last - first : 2].swapaxes(0, 1)
     terms = pulls.reshape(len(pulls), -1)
     count = np.broadcast_to(batches.count, pulls.shape[1:]).ravel()
-    memory = spectrum.persistence(terms, count)
+    memory = _persistence(terms, count)
     independent = np.maximum(count * (1 - memory) / (1 + memory), 2)  # as for an AR(1) series
-    noise = (np.einsum("ij,ij->j", terms, terms) * count / (independent - 1)).reshape(
-        pulls.shape[1:]
-    )
+    noise = np.einsum("ij,ij->j", terms, terms) * count / (independent - 1)
+    noise = noise.reshape(pulls.shape[1:])
     noise = np.minimum(noise, _MOST_NOISE * batches.total[first + 1 : last : 2])
     moved = np.stack([batches.total, batches.total], axis=1)
     moved[first:last:2] += np.sqrt(noise)[:, None] * np.reshape([1, -1], (2, 1, 1))
     moved[first + 1 : last : 2] -= noise[:, None]
-    values = smooth.value(moved, batches.total)
-    shift = np.broadcast_to(values, moved.shape[1:]).mean(axis=0) - smooth.value(
-        batches.total, batches.total
-    )
-    return np.asarray(np.nan_to_num(shift))
+    values = np.broadcast_to(smooth.value(moved, batches.total), moved.shape[1:])
+    return np.nan_to_num(values.mean(axis=0) - smooth.value(batches.total, batches.total))
 
 
 def analytic(
@@ -123,12 +92,57 @@ def analytic(
     """Linearise the metric, and fit the spectrum of its terms."""
     terms, found = _linearised(smooth, batches, baseline), np.full((2, *evenness.shape), np.nan)
     for count, cells in _by_count(batches):
-        prior: Array | float = 0.0  # a difference is not skewed, and needs no guide
+        prior: Array | float = 0.0  # a difference is not skewed, so no shape is favoured
         if baseline is None:
-            prior = spectrum.log_prior(_columns(batches.pull[0], count, cells))
+            prior = _log_prior(_columns(batches.pull[0], count, cells))
         own = _columns(terms, count, cells), evenness[:, cells].ravel()
-        found[..., cells] = np.reshape(spectrum.standard_error(*own, prior), (2, -1, len(cells)))
+        found[..., cells] = np.reshape(_from_spectrum(*own, prior), (2, -1, len(cells)))
     return found
+
+
+@functools.cache
+def _shapes(count: int) -> tuple[Array, Array, Array]:
+    """The cosines; for each shape, the sum's variance over each transform's, and its log norm."""
+    position = np.arange(count)
+    cosines = np.cos(np.outer(np.pi * position / count, position + 0.5))
+    cosines[1:] *= np.sqrt(2)
+    variances = (cosines @ _covariances(count) * cosines).sum(axis=2)
+    ratios = variances[:, :1] / variances[:, 1:]
+    return cosines[1:], ratios, np.log(ratios).sum(axis=1, keepdims=True) / 2
+
+
+def _log_prior(errors: Array) -> Array:
+    """How likely each shape is for a score's terms, given the centred errors themselves.
+
+    A calm spell lowers both the squared errors and their apparent persistence, which would give
+    the narrowest intervals to the worst estimates. The errors show their persistence r more
+    surely, and their squares then have about r².
+    """
+    shortfall = np.maximum(_persistence(errors) ** 2 - np.maximum(_CORRELATIONS, 0), 0)
+    return np.asarray(
+        -_LEAN_TO_THE_ERRORS * shortfall - _LEAN_TO_INDEPENDENCE * np.abs(_CORRELATIONS)
+    )
+
+
+def _from_spectrum(terms: Array, evenness: Array, prior: Array | float) -> tuple[Array, Array]:
+    """For the sum of each column of centred terms: its standard error and degrees of freedom.
+
+    The cosine transforms of a series are nearly independent, each with the variance of the spectrum
+    at its frequency, and the sum has the variance at zero. A short record cannot tell how steeply
+    the spectrum rises towards zero. So the shapes are weighed by how well they fit, and their
+    disagreement lowers the degrees of freedom.
+
+    `evenness` is the share of the terms that count, which is below 1 if their weights differ.
+    """
+    cosines, ratios, norms = _shapes(len(terms))
+    levels = np.log(ratios @ (cosines @ terms) ** 2 / len(cosines))
+    fits = (norms - len(cosines) / 2 * levels) * evenness + prior
+    weights = np.exp(fits - fits.max(axis=0))
+    weights /= weights.sum(axis=0)
+    level = (weights * levels).sum(axis=0)
+    disagreement = np.fmax((weights * (levels - level) ** 2).sum(axis=0), 0)
+    error = np.where(levels[0] == -np.inf, 0, np.exp(level / 2))
+    return error, 1 / (1 / (len(cosines) * evenness) + _WEIGHT_OF_DISAGREEMENT * disagreement)
 
 
 @functools.lru_cache(maxsize=64)
@@ -145,7 +159,7 @@ def _resamples(seed: int, count: int) -> tuple[Array, Array, Array]:
     origin = np.take_along_axis(random.integers(count, size=start.shape), start, axis=1)
     draws = np.zeros(start.shape)
     np.add.at(draws, (np.arange(RESAMPLES)[:, None], (origin + position - start) % count), 1)
-    true = spectrum.covariances(count)
+    true = _covariances(count)
     seen = np.cov(draws.T) @ true
     mean, square = np.einsum("sii->s", seen), np.einsum("sij,sji->s", seen, seen)
     return draws, mean / true.sum(axis=(1, 2)), mean**2 / square
@@ -174,11 +188,11 @@ def bootstrap(
         draws, *tables = _resamples(seed, count)
         for cells in np.array_split(alike, -(-len(alike) // 64)):
             values = contrast(_resampled(smooth, batches, cells, draws), baseline)
-            memory = spectrum.persistence(_columns(terms, count, cells)).reshape(-1, len(cells))
-            if baseline is None:  # see `spectrum.log_prior`
-                errors = spectrum.persistence(_columns(batches.pull[0], count, cells))
-                memory = np.maximum(memory, errors.reshape(memory.shape) ** _GUIDE)
-            shown, freedom = (np.interp(memory, spectrum.CORRELATIONS[:, 0], t) for t in tables)
+            memory = _persistence(_columns(terms, count, cells)).reshape(-1, len(cells))
+            if baseline is None:  # see `_log_prior`
+                errors = _persistence(_columns(batches.pull[0], count, cells))
+                memory = np.maximum(memory, errors.reshape(memory.shape) ** _POWER_OF_PERSISTENCE)
+            shown, freedom = (np.interp(memory, _CORRELATIONS[:, 0], t) for t in tables)
             found[0][:, cells] = (values - values[0]).std(axis=0, ddof=1) / np.sqrt(shown)
             found[1][:, cells] = freedom * evenness[:, cells]
     return found

@@ -1,4 +1,8 @@
-"""A metric as a smooth function of means and variances, whatever its formula."""
+"""A series of moments in batches, and a metric as a smooth function of them.
+
+Only slow variations make a mean uncertain, and a few dozen batches of neighbouring steps keep
+those. They bound the work and the memory for a record of any length.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +17,7 @@ from oceanverify.engine.states import Earlier
 from oceanverify.stats.table import Request
 
 Array = np.ndarray
+MOST_BATCHES = 64
 _NUDGE = 1e-3  # standard deviations
 _DIFFERENCE = 1e-5  # relative
 
@@ -52,10 +57,8 @@ class SmoothMetric:
         count = len(steps.groups)
         centres = [formula for each in self.contents.statistics for formula in each.given]
         if centres:  # those of the whole series, not of each step
-            known = evaluate(
-                sample, {str(i): formula for i, formula in enumerate(centres)}
-            ).values()
-            repeated = (np.repeat(cells, count, axis=0) for cells in known)
+            known = evaluate(sample, {str(i): formula for i, formula in enumerate(centres)})
+            repeated = (np.repeat(cells, count, axis=0) for cells in known.values())
             sample = sample.given(dict(zip(map(Earlier, centres), repeated, strict=True)))
         ndim = len(sample.result_shape)
         return [
@@ -100,9 +103,8 @@ class SmoothMetric:
         sizes[::2] = _DIFFERENCE * np.sqrt(moments[::2] ** 2 + moments[1::2])
         moves = np.eye(len(moments))[..., None, None] * sizes
         moved = moments[:, None] + np.concatenate([moves, -moves], axis=1)
-        values = np.broadcast_to(
-            self.value([*state[: self.totals], *moved], state), moved.shape[1:]
-        )
+        values = self.value([*state[: self.totals], *moved], state)
+        values = np.broadcast_to(values, moved.shape[1:])
         return np.where(sizes > 0, (values[: len(sizes)] - values[len(sizes) :]) / (2 * sizes), 0)
 
 
@@ -119,3 +121,47 @@ class _Nudged:
 
     def __call__(self, m: Moments) -> Array:
         return self.formula(m if m.is_probe else m.with_means_raised(_NUDGE))
+
+
+def batch_numbers(present: Array, runs: Array | None, most: int) -> tuple[Array, Array]:
+    """For a table of (step, cell): each step's batch or -1, and each cell's count of batches."""
+    from oceanverify.stats.kernels import number_batches  # loads Numba
+
+    runs = np.arange(len(present)) if runs is None else runs
+    numbers, counts = np.empty(present.shape, np.int32), np.empty(present.shape[1], np.int64)
+    number_batches(present.copy("C"), runs.astype(np.int32), most, numbers, counts)
+    return numbers, counts
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Arrays whose last axes are (model, cell). A cell's batches come first, then zeros."""
+
+    total: Array  # (row, ...): the moments of the whole series
+    count: Array  # how many batches each cell has, the same for all its models
+    share: Array  # (batch, ...): of the weight
+    pull: Array  # (mean or variance, batch, ...): how far each batch draws the total its way
+
+    @classmethod
+    def of(cls, rows: Sequence[Array], runs: Array | None, smooth: SmoothMetric) -> "Batches":
+        """From a state's lines, each of shape (step, model, cell). No run of steps is split."""
+        from oceanverify.stats.kernels import pool_batches
+
+        rows = smooth.as_moments(rows)
+        weights, first = rows[int(smooth.contents.setting.weighted)], smooth.totals
+        numbers, count = batch_numbers(np.asarray((weights > 0).any(axis=1)), runs, MOST_BATCHES)
+        (_, models, cells), most = weights.shape, count.max(initial=1)
+        total = np.zeros((models, len(rows), cells))
+        share = np.zeros((models, most, cells))
+        pull = np.zeros((models, len(rows) - first, most, cells))
+        for i in range(models):
+            total[i, :first] = [row[:, i].sum(axis=0, where=row[:, i] > 0) for row in rows[:first]]
+            moments = np.array([row[:, i] for row in rows[first:]], float, order="C")
+            own = np.array(weights[:, i], float, order="C")
+            pool_batches(own, moments, numbers, total[i, first:], share[i], pull[i])
+        return cls(total.swapaxes(0, 1), count, share.swapaxes(0, 1), pull.transpose(1, 2, 0, 3))
+
+    @property
+    def even_count(self) -> Array:
+        """How many batches of equal weight would be worth as much, by Kish's formula."""
+        return np.asarray(1 / np.einsum("bmc,bmc->mc", self.share, self.share))
