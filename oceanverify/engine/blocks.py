@@ -53,6 +53,11 @@ class Rows(NamedTuple):
     weights_vary: bool
     member_step: int  # from one member of an ensemble to the next
 
+    @property
+    def placing(self) -> tuple[Array, Array, Array, bool, bool]:
+        """What a loop takes after the arrays: all that says which pairs go where."""
+        return self.usable, self.weights, self.table, self.across, self.weights_vary
+
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
@@ -86,10 +91,6 @@ class Placement:
         return tests if self.labels is None else [*tests, self.labels >= 0]
 
 
-def _ignore() -> None:
-    pass
-
-
 @dataclass(frozen=True, kw_only=True)
 class Block(Placement):
     """Pairs, with their place in the result. Both sides are in the observations' units."""
@@ -98,10 +99,16 @@ class Block(Placement):
     observation: Array  # zero, where the errors alone are scored
     members: Array | None = None  # with one more axis, in front
     possible: Range = ANY_VALUE
-    on_impossible: Callable[[], None] = _ignore  # raises unless they are a few observations
+    on_impossible: Callable[[], None]  # raises, unless they are a few observations
     gaps: tuple[Gate, ...] = ()  # True where a pair is missing for that gate's reason; for counts
     constants: Mapping[str, object] = field(default_factory=dict)
     whole: int = 0  # how many of the last axes a statistic asked to have uncut
+    unedited: "Block | None" = None  # as it was before a transform
+
+    @property
+    def is_one_sided(self) -> bool:
+        """Whether the observation is a single zero, so that the forecast is the error."""
+        return bool(self.observation.size == 1 and self.observation.item() == 0 >= self.possible[0])
 
     def errors(self) -> Array:
         """Forecast minus observation in float64, usable or not."""
@@ -125,7 +132,7 @@ class Block(Placement):
 
         keep = np.empty(self.shape, bool)
         keep[...] = all_of([gate.passes() for gate in self.gates if gate.reason != IN_GROUP])
-        if keep_possible(keep, self.forecast, self.observation, self.possible):
+        if keep_possible(keep, self):
             self.on_impossible()
         return keep
 
@@ -145,21 +152,10 @@ class Block(Placement):
         """Copies of some values for each pair, with `other` for the pairs that are not scored."""
         return [blanked(array, self.usable(), other) for array in arrays]
 
-    def without_impossible(self) -> "Block":
-        """The block with a gate in place of its range, so that its values may be transformed."""
-        if self.possible == ANY_VALUE:
-            return self
-        gates, (low, high) = self.gates, self.possible
-        sides = self.forecast, self.observation
-        if any((side < low).any() or (side > high).any() for side in sides):
-            self.valid()  # raises, unless they are a few observations
-            gates = (*gates, Gate(~self.is_impossible(self.observation), "impossible"))
-            gates = (*gates, Gate(~self.is_impossible(self.forecast), "missing_forecast"))
-        return replace(self, gates=gates, possible=ANY_VALUE)
-
-    def is_impossible(self, values: Array) -> Array:
-        low, high = self.possible
-        return np.asarray(((values < low) | (values > high)) & is_present(values))
+    def checked(self) -> "Block":
+        """The block with one gate for its `valid` pairs, so that its values may be transformed."""
+        gates = Gate(self.valid(), "valid"), *(g for g in self.gates if g.reason == IN_GROUP)
+        return replace(self, gates=gates, possible=ANY_VALUE, unedited=self)
 
     def rows(self, *arrays: Array) -> Rows:
         """Some arrays, laid out for a compiled loop that adds them to their cells.
@@ -171,7 +167,8 @@ class Block(Placement):
         weights = np.ones((1,) * len(self.shape))
         if self.weights is not None:
             weights = np.where(is_present(self.weights), self.weights, 0.0)
-        return rows_of(self, [a if a.dtype.kind in "biu" else as_float(a) for a in arrays], weights)
+        operands = [array if array.dtype.kind in "biu" else as_float(array) for array in arrays]
+        return rows_of(self, operands, self.usable(), weights)
 
     def member_rows(self) -> tuple[Array, int]:
         """The members as flat memory, and a step: member j's pair i is at `j * step + i`."""
@@ -189,16 +186,16 @@ class Block(Placement):
         from oceanverify.engine.kernels import add_values
 
         rows = self.rows(as_float(np.array(values, copy=None, ndmin=len(self.shape))))
-        add_values(*rows.arrays, *rows[1:-1], sums)
+        add_values(*rows.arrays, *rows.placing, sums)
 
     def flat(self, array: Array) -> Array:
         """A value for each pair, on one axis and read-only."""
-        return _flat(array, self.shape)
+        return read_only(array, self.shape)
 
     def flat_weights_and_cells(self) -> list[Array]:
         """As `flat` gives them, but one item where it holds for every pair."""
         arrays = np.ones(1) if self.weights is None else self.weights, self.cells()
-        return [_flat(a, a.shape if a.size == 1 else self.shape) for a in arrays]
+        return [read_only(a, a.shape if a.size == 1 else self.shape) for a in arrays]
 
     def by_cell(self, arrays: Sequence[Array]) -> Iterator[tuple[slice | Array, list[Array]]]:
         """For each group: its cells, and the arrays as tables with a line for each of them."""
@@ -257,7 +254,7 @@ def blanked(values: Array, keep: Array, other: float, least: DTypeLike = np.floa
 
     shape = np.broadcast_shapes(values.shape, keep.shape)
     out = np.empty(shape, np.result_type(values.dtype, least))
-    select(_flat(as_float(values), shape), _flat(keep, shape), other, out.reshape(-1))
+    select(read_only(as_float(values), shape), read_only(keep, shape), other, out.reshape(-1))
     return out
 
 
@@ -267,8 +264,8 @@ def as_float(values: Array) -> Array:
     return values if values.dtype == exact else np.asarray(values, exact)
 
 
-def _flat(array: Array, shape: tuple[int, ...]) -> Array:
-    """Always read-only, whether or not it is a copy, so that one compiled version serves."""
-    flat = np.broadcast_to(array, shape).ravel()
+def read_only(array: Array, shape: tuple[int, ...] | None = None) -> Array:
+    """On one axis; read-only whether or not it is a copy, so that one compiled version serves."""
+    flat = (array if shape in (None, array.shape) else np.broadcast_to(array, shape)).ravel()
     flat.flags.writeable = False
     return flat

@@ -1,135 +1,195 @@
-"""Checks on the values themselves, which run inside a pass so that lazy data are read only once."""
+"""What stops a score: sides that do not belong together, and values that cannot be right.
+
+The checks of values run inside a pass, so that lazy data are read only once.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from oceanverify.cf.units import is_present, is_temperature
-from oceanverify.description import refuse_zero_patches
+from oceanverify.cf.units import KELVIN_AT_ZERO_CELSIUS, is_present, is_temperature, refuse_packed
+from oceanverify.description import (
+    PossibleRange,
+    are_mislabelled,
+    conversion_needed,
+    refuse_zero_patches,
+)
 from oceanverify.engine.blocks import ANY_VALUE, Block, Range, distinct
 from oceanverify.engine.pairs import Pairs
-from oceanverify.spelling import declaration
+from oceanverify.spelling import declaration, typed
 
 Array = np.ndarray
+# Given the dimensions to keep whole and a size, a function for each block of a chunk that makes it.
+Cutter = Callable[[Sequence[Hashable], int], list[Callable[[], Block]]]
 STEP = "step of the observation"  # an extra of the block: a time, or a number
-FEWEST_TO_BLAME_A_STEP = 10  # impossible observations
+_BLOCK_VALUES = 1 << 18
 _LARGEST_FRACTION, _ICE_EDGE = 1.3, 15
-_KELVIN_OFFSET, _LARGEST_TEMPERATURE_ERROR = 273.15, 40
+_LARGEST_TEMPERATURE_ERROR = 40
+
+
+def refuse_unlike_sides(pairs: Pairs) -> None:
+    """Both sides must be decoded numbers of one quantity. `pair` has seen to the quantity."""
+    for name in (pairs.forecast, pairs.observed):
+        side = pairs.variables[name]
+        if side.dtype.kind not in "fiub":
+            raise ValueError(f"Only numbers can be scored, and these are {side.dtype}.")
+        refuse_packed(side.attrs)
+    if pairs.observation is None or pairs.is_from_pair:
+        return
+    forecast, observed = pairs.forecast_description, pairs.description
+    conversion = conversion_needed(forecast, observed)
+    # At the surface, the kinds of temperature are the same.
+    if conversion and (conversion != "temperature" or "depth" in pairs.axes):
+        own, wanted = (side.quantity and side.quantity.name for side in (forecast, observed))
+        raise ValueError(
+            f"{pairs.forecast!r} is {own} and {pairs.observation!r} is {wanted}. Bring them"
+            " together with ov.pair, which converts; or, if they are the same already, say so with"
+            f" {declaration(None, quantity={pairs.forecast: wanted})}."
+        )
+
+
+def refuse_unmatched(pairs: Pairs) -> None:
+    """By default, one observation is never scored against many of the forecast's places."""
+    pooled = [
+        d for d in pairs.forecast_only if d not in pairs.kept_by_default and pairs.sizes[d] > 1
+    ]
+    if not pooled or not pairs.variables[pairs.observed].ndim:
+        return
+    roles = pairs.forecast_description.roles
+    if unmatched := [dim for dim in pooled if roles[dim] not in ("time", "init", "lead")]:
+        raise ValueError(
+            f"Only the forecast lies along {unmatched}, so each observation would be scored against"
+            " all of it. Match the sides with ov.pair, or name the dimension's role with"
+            f" ov.declare. To pool it or keep it all the same, give {typed(dim=...)}."
+        )
 
 
 @dataclass(frozen=True)
-class Possible:
-    """The values that a quantity can physically take, in the observations' units.
+class Checks:
+    """What the values of some pairs are checked for. It holds no data, so is cheap to send.
 
-    A few observations outside them are left out and counted. In a forecast, or in most of a step's
-    observations, they mean a wrong label or a model that blew up, and nothing can be scored.
+    A few observations outside the possible range are left out and counted. In a forecast, or in
+    most of a step's observations, such values mean a wrong label or a model that blew up.
     """
 
-    range: Range
-    quantity: str
-    units: str | None
+    forecast_range: PossibleRange | None
+    observed_range: PossibleRange | None
     errors_alone: bool
+    step_dim: Hashable | None  # of a grid's time; points bring their own times as the extra `STEP`
+    may_be_fractions: bool  # ice that is labelled as percent
+    may_mix_kelvin: bool  # temperatures of no known quantity, which may be anomalies
+    unmarked_land: tuple[Hashable | None, Hashable | None]  # each side whose land may be zeros
+    map_dims: tuple[Hashable, ...]
 
     @classmethod
-    def of(cls, pairs: Pairs) -> "Possible | None":
-        quantity = pairs.description.quantity or pairs.forecast_description.quantity
-        errors_alone = pairs.observation is None
-        if quantity is None or (limits := quantity.possible_in(pairs.units)) is None:
-            return None
-        low, high = (limits[0] - limits[1], limits[1] - limits[0]) if errors_alone else limits
-        low, high = np.clip([low, high], *ANY_VALUE).astype(np.float32)
-        return cls((low, high), quantity.name, pairs.units, errors_alone)
+    def of(cls, pairs: Pairs) -> "Checks":
+        observed, quantity, errors_alone = pairs.description, pairs.quantity, not pairs.observation
+        forecast_range, observed_range = (
+            PossibleRange.of(quantity, pairs.units, label, of_errors=errors_alone)
+            for label in ("forecast", "observations")
+        )
+        unmarked = [False, False]
+        if not errors_alone:  # `pair` has checked its forecast, on the forecast's own grid
+            unmarked[0] = not pairs.is_from_pair and pairs.forecast_description.land.unmarked
+            unmarked[1] = observed.land.unmarked
+        position = observed.position if any(unmarked) else None
+        time = pairs.coords.get(pairs.axes.get("time")) if observed_range else None
+        is_ice = quantity is not None and quantity.name == "ice_concentration"
+        is_percent = bool(pairs.units and observed_range and observed_range.high > _ICE_EDGE)
+        return cls(
+            forecast_range,
+            observed_range,
+            errors_alone,
+            time.dims[0]
+            if time is not None and time.ndim == 1 and "obs" not in time.dims
+            else None,
+            is_ice and is_percent and not errors_alone,
+            observed_range is None and is_temperature(pairs.units),
+            (pairs.forecast if unmarked[0] else None, pairs.observed if unmarked[1] else None),
+            position.dims if position else (),
+        )
 
-    def judge(self, blocks: Iterable[Block], is_all: bool) -> None:
-        """Raise, unless the impossible values in some blocks are a few observations.
+    @cached_property
+    def possible(self) -> Range:
+        if (known := self.observed_range) is None:
+            return ANY_VALUE
+        return np.float32(max(known.low, ANY_VALUE[0])), np.float32(min(known.high, ANY_VALUE[1]))
 
-        `is_all` says that the blocks are the whole sample, not one chunk of it.
+    def of_first_chunk(self, cut: Cutter) -> None:
+        """The checks for which the first chunk is enough."""
+        if self.may_be_fractions:
+            _refuse_fractions(block() for block in cut((), _BLOCK_VALUES))
+        maps = cut(self.map_dims, 1) if self.map_dims else []
+        for one_map in dict.fromkeys(
+            maps[:1] + maps[-1:]
+        ):  # the first has the coast, the last the bed
+            block = replace(one_map(), possible=ANY_VALUE)
+            sides = block.forecast, block.observation
+            for name, side in zip(self.unmarked_land, sides, strict=True):
+                if name is not None and not side.all():
+                    refuse_zero_patches(block.only_usable(side)[0].squeeze(), name)
+
+    def judge(self, cut: Cutter, is_all: bool) -> None:
+        """Raise, unless the impossible values in a chunk are a few observations.
+
+        `is_all` says that the chunk is the whole sample.
         """
-        present, nonzero, wrong = Counter[Hashable](), Counter[Hashable](), Counter[Hashable]()
+        if self.forecast_range is None or self.observed_range is None:
+            return
+        present, nonzero, wrong = 0, Counter[int](), Counter[int]()
         example = np.nan
-        for block in blocks:
+        for block in (each() for each in cut((), _BLOCK_VALUES)):
             usable = replace(block, possible=ANY_VALUE).usable()
             observed = block.forecast if self.errors_alone else block.observation
-            if (
-                not self.errors_alone
-                and (found := usable & block.is_impossible(block.forecast)).any()
-            ):
-                raise self._error("The forecast has", "forecast", _first(block.forecast, found))
-            if (found := usable & block.is_impossible(observed)).any():
-                example = _first(observed, found)
+            if not self.errors_alone and (found := usable & self._is_outside(block.forecast)).any():
+                raise self.forecast_range.error(_first(block.forecast, found))
             steps = block.extras.get(STEP, np.zeros((1,) * usable.ndim, int))
-            for tally, where in (
-                (present, usable),
-                (nonzero, usable & (observed != 0)),
-                (wrong, found),
-            ):
-                tally.update(_count_by_step(steps, where))
-        # Zero fits any units, so it says nothing of whether a label is right.
-        is_most = any(
-            count >= FEWEST_TO_BLAME_A_STEP and 2 * count > others
-            for count, others in [
-                (wrong.total(), nonzero.total()),
-                *((wrong[s], nonzero[s]) for s in wrong),
-            ]
-        )
-        if is_most or (is_all and 2 * wrong.total() > present.total()):
-            what = "errors" if self.errors_alone else "observations"
-            raise self._error(f"Most {what} of at least one step have", "observations", example)
+            if (found := usable & self._is_outside(observed)).any():
+                example = _first(observed, found)
+                wrong.update(_count_by_step(steps, found))
+            # Zero fits any units, so it says nothing of whether a label is right.
+            nonzero.update(_count_by_step(steps, usable & (observed != 0)))
+            present += int(np.count_nonzero(usable))
+        shares = [(wrong.total(), nonzero.total()), *((wrong[s], nonzero[s]) for s in wrong)]
+        if any(are_mislabelled(*s) for s in shares) or (is_all and 2 * wrong.total() > present):
+            raise self.observed_range.error(example, is_most=True)
 
-    def check_percentages(self, blocks: Iterable[Block]) -> None:
-        """Raise if one side's ice is a fraction labelled as percent, which no range can show."""
-        highest = np.zeros(2)
-        for block in blocks:
-            scored = block.only_usable(block.forecast, block.observation, other=0.0)
-            highest = np.maximum(highest, [side.max(initial=0) for side in scored])
-            if highest.min() > _LARGEST_FRACTION:
-                return
-        if highest.min() > 0 and highest.max() > _ICE_EDGE:
-            side = "forecast" if highest[0] < highest[1] else "observations"
-            raise ValueError(
-                f"The ice concentration of the {side} never exceeds {highest.min():g}%, though the"
-                f" other side's reaches {highest.max():g}%: it seems to be a fraction labelled as"
-                f" percent. Correct the label, as in {declaration(side, units=...)}."
-            )
+    def _is_outside(self, values: Array) -> Array:
+        return np.asarray((values < self.possible[0]) | (values > self.possible[1]))
 
-    @property
-    def may_be_fractions(self) -> bool:
-        is_percent = self.units is not None and float(self.range[1]) > _ICE_EDGE
-        return self.quantity == "ice_concentration" and is_percent and not self.errors_alone
 
-    def _error(self, subject: str, side: str, example: float) -> ValueError:
-        units = f" {self.units}" if self.units else ""
-        measured = f"an error of {self.quantity}" if self.errors_alone else self.quantity
-        advice = (
-            "Perhaps kelvin and Celsius are mixed up: arithmetic such as `da - 273.15` keeps the"
-            " old label. "
-            if is_temperature(self.units)
-            else ""
-        )
-        return ValueError(
-            f"{subject} impossible values, such as {example:g}{units}; {measured.replace('_', ' ')}"
-            f" lies from {self.range[0]:g} to {self.range[1]:g}. {advice}Correct the label, as in"
-            f" {declaration(side, units=...)}, or say what else they are, such as anomalies:"
-            f" {declaration(side, quantity=...)}. If they are fill values or a model that blew up,"
-            " leave them out with a mask."
+def _refuse_fractions(blocks: Iterable[Block]) -> None:
+    """Raise if one side's ice is a fraction labelled as percent, which no range can show."""
+    highest = np.zeros(2)
+    for block in blocks:
+        scored = block.only_usable(block.forecast, block.observation, other=0.0)
+        highest = np.maximum(highest, [side.max(initial=0) for side in scored])
+        if highest.min() > _LARGEST_FRACTION:
+            return
+    if highest.min() > 0 and highest.max() > _ICE_EDGE:
+        side = "forecast" if highest[0] < highest[1] else "observations"
+        raise ValueError(
+            f"The ice concentration of the {side} never exceeds {highest.min():g}%, though the"
+            f" other side's reaches {highest.max():g}%: it seems to be a fraction labelled as"
+            f" percent. Correct the label, as in {declaration(side, units=...)}."
         )
 
 
 def refuse_kelvin_offset(block: Block) -> None:
-    """For temperatures of no known quantity, which may be anomalies and so have no range."""
+    """Raise if more than a tenth of the errors are near the offset between kelvin and Celsius."""
 
     def are_offset(errors: Array) -> Array:
-        turns = np.abs(errors) / _KELVIN_OFFSET  # twice, if Celsius was converted the wrong way
-        near = _LARGEST_TEMPERATURE_ERROR / _KELVIN_OFFSET
-        return np.asarray((abs(turns - 1) < near) | (abs(turns - 2) < near))
+        # Twice the offset, if Celsius was converted the wrong way.
+        nearest = np.abs(np.abs(errors) - 1.5 * KELVIN_AT_ZERO_CELSIUS) - KELVIN_AT_ZERO_CELSIUS / 2
+        return np.asarray(np.abs(nearest) < _LARGEST_TEMPERATURE_ERROR)
 
     stride = math.prod(block.shape) >> 9 | 1  # a few hundred pairs show whether to look closer
-    f, o = (
-        np.broadcast_to(s, block.shape).flat[::stride] for s in (block.forecast, block.observation)
-    )
+    sides = block.forecast, block.observation
+    f, o = (np.broadcast_to(side, block.shape).flat[::stride] for side in sides)
     with np.errstate(invalid="ignore"):
         errors = np.subtract(f, o, dtype=float)
         if not are_offset(errors).any() and (stride == 1 or is_present(errors).sum() >= 8):
@@ -147,7 +207,7 @@ def _first(values: Array, where: Array) -> float:
     return float(np.broadcast_to(values, where.shape)[where][0])
 
 
-def _count_by_step(steps: Array, where: Array) -> dict[Hashable, int]:
+def _count_by_step(steps: Array, where: Array) -> dict[int, int]:
     """How many are True in each step. For points, which have times of their own, that is a day."""
     counts = where.sum(tuple(a for a, size in enumerate(steps.shape) if size == 1), keepdims=True)
     if steps.dtype.kind == "M":
@@ -155,37 +215,3 @@ def _count_by_step(steps: Array, where: Array) -> dict[Hashable, int]:
     numbers, names = distinct(steps.ravel())
     totals = np.bincount(numbers, counts.ravel()).astype(int)
     return dict(zip(names.tolist(), totals.tolist(), strict=True))
-
-
-@dataclass(frozen=True)
-class UnmarkedLand:
-    """Sides in which land may stand as zeros, since nothing else marks it."""
-
-    dims: tuple[Hashable, ...]  # of a map
-    forecast: Hashable | None  # the name of each side to check
-    observation: Hashable | None
-
-    @classmethod
-    def of(cls, pairs: Pairs) -> "UnmarkedLand | None":
-        if pairs.observation is None:
-            return None
-        observed = pairs.description
-        # `pair` has checked its forecast, on the forecast's own grid.
-        forecast = "pairing" not in pairs.dataset.attrs and pairs.forecast_description.land.unmarked
-        if not (forecast or observed.land.unmarked) or observed.position is None:
-            return None
-        names = (
-            pairs.forecast if forecast else None,
-            observed.name if observed.land.unmarked else None,
-        )
-        return cls(observed.position.dims, *names)
-
-    def check(self, one_map: Block) -> None:
-        """Raise if zeros that would be scored lie in patches."""
-        for name, side in (
-            (self.forecast, one_map.forecast),
-            (self.observation, one_map.observation),
-        ):
-            if name is not None and not side.all():
-                (scored,) = replace(one_map, possible=ANY_VALUE).only_usable(side)
-                refuse_zero_patches(scored.squeeze(), name)

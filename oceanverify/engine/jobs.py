@@ -14,10 +14,9 @@ from typing import Generic, cast
 
 import numpy as np
 
-from oceanverify.cf.units import is_temperature
-from oceanverify.chunks import Source, in_threads
-from oceanverify.engine.blocks import ANY_VALUE, Block, Edit, Gate, Placement, Prepare
-from oceanverify.engine.checks import Possible, UnmarkedLand, refuse_kelvin_offset
+from oceanverify.chunks import Source, in_threads, with_dims
+from oceanverify.engine.blocks import ANY_VALUE, Block, Edit, Gate, Placement, Prepare, Range
+from oceanverify.engine.checks import STEP, Checks, Cutter, refuse_kelvin_offset
 from oceanverify.engine.sample import GROUP, Sample
 from oceanverify.engine.states import State, Taken
 
@@ -25,7 +24,6 @@ Array = np.ndarray
 Cut = tuple[slice, ...]
 Sources = Sequence[Source]  # one for each of a sample's variables
 Judge = Callable[[], None]
-Maker = Callable[[], Block]
 # A state that is yet to be merged: for each cut of the kept axes, by its number, and each group.
 # Where cells are few, all groups share one array, under the number 0.
 Partial = dict[tuple[int, int], Array]
@@ -41,20 +39,15 @@ SHARES = 16  # work is split at least this often, so that threads can share it
 class BlockMaker:
     """How slices of a sample's variables become a block. It holds no data, so is cheap to send."""
 
-    prepares: tuple[
-        tuple[int, Prepare | None], ...
-    ]  # for each operand: its variables, its function
+    prepares: tuple[tuple[int, Prepare | None], ...]  # each operand's variables and function
     group_sizes: tuple[int, ...]
     weighted: bool
     gates: tuple[tuple[str, int, int], ...]
     gaps: tuple[str, ...]
     extras: tuple[tuple[Hashable, bool], ...]  # a name, and whether it has a value for each group
-    has_sides: bool = False
+    checks: Checks | None = None  # None for saved moments, which have no sides
     members: int = 0
     turn: float | None = None
-    possible: Possible | None = None
-    unmarked_land: UnmarkedLand | None = None
-    checks_kelvin: bool = False
     edits: tuple[Edit, ...] = ()
 
     @classmethod
@@ -67,14 +60,7 @@ class BlockMaker:
             tuple((each.reason, each.lowest, each.span) for each in sample.all_filters()),
             tuple(each.reason for each in sample.gaps),
             tuple((name, GROUP in each.values.dims) for name, each in sample.extras.items()),
-            has_sides=sides is not None,
-            members=sample.members if sides else 0,
-            turn=sides.turn if sides else None,
-            possible=sides.possible if sides else None,
-            unmarked_land=sides.unmarked_land if sides else None,
-            checks_kelvin=bool(sides and not sides.possible)
-            and is_temperature(sample.source.units),
-            edits=sides.edits if sides else (),
+            *((sides.checks, sample.members, sides.turn, sides.edits) if sides else ()),
         )
 
     def _prepared(self, arrays: Sequence[Array]) -> Iterator[Array]:
@@ -107,10 +93,10 @@ class BlockMaker:
             name: _of_group(next(ready), labels) if by_group else next(ready)
             for name, by_group in self.extras
         }
-        if not self.has_sides:
+        if self.checks is None:
             return replace(frame, weights=weights, gates=gates, labels=labels, extras=extras)
         observation, forecast = ready
-        possible = self.possible.range if self.possible else ANY_VALUE
+        possible = self.checks.possible
         block = Block(
             dims=frame.dims,
             shape=frame.shape,
@@ -119,7 +105,7 @@ class BlockMaker:
             gates=gates,
             labels=labels,
             extras=extras,
-            forecast=self._mean(forecast) if self.members else forecast,
+            forecast=_mean_of(forecast, possible, self.turn) if self.members else forecast,
             observation=observation,
             members=forecast if self.members else None,
             possible=possible,
@@ -127,24 +113,64 @@ class BlockMaker:
             gaps=gaps,
             whole=whole,
         )
-        if self.checks_kelvin:
+        if self.checks.may_mix_kelvin:
             refuse_kelvin_offset(block)
         for edit in self.edits:
-            block = edit(block.without_impossible())
+            block = edit(block if block.unedited else block.checked())
         return block
 
-    def _mean(self, members: Array) -> Array:
-        from oceanverify.engine.rows import mean_of_members
+    def cutter(self, sources: Sources, dims: tuple[Hashable, ...]) -> Cutter:
+        """How the checks go through a chunk, whose values they see as they are."""
+        frame = Placement(dims=dims, shape=_shape_of(sources, len(dims)), kept=(False,) * len(dims))
+        maker, order = replace(self, edits=()), range(len(dims))
 
-        possible = self.possible.range if self.possible else ANY_VALUE
-        mean = mean_of_members(members, possible)
-        if self.turn is None:
-            return mean
-        # The direction of the mean unit vector (Mardia and Jupp 2000, Directional Statistics).
-        angles = np.where(abs(members) < ANY_VALUE[1], members * (2 * np.pi / self.turn), np.nan)
-        sine, cosine = (mean_of_members(part(angles), ANY_VALUE) for part in (np.sin, np.cos))
-        direction = np.arctan2(sine, cosine) * (self.turn / (2 * np.pi)) % self.turn
-        return np.where((mean < possible[0]) | (mean > possible[1]), mean, direction)
+        def block(cutting: Cutting, cut: Cut) -> Block:
+            made = cast(Block, maker.block(*cutting.read(sources, (), cut), lambda: None))
+            if self.checks is None or self.checks.step_dim not in dims:
+                return made
+            own = cut[dims.index(self.checks.step_dim)]
+            steps = with_dims(np.arange(own.start, own.stop), [self.checks.step_dim], dims)
+            return replace(made, extras={STEP: np.asarray(steps)})
+
+        def cut(whole: Sequence[Hashable], values: int) -> list[Callable[[], Block]]:
+            cutting = Cutting(frame, order, _block_shape(frame, order, whole, 1, values))
+            return [functools.partial(block, cutting, each) for each in cutting.of_steps]
+
+        return cut
+
+    def judge(self, sources: Sources, dims: tuple[Hashable, ...], pairs: int) -> Judge:
+        """What a block calls when it meets impossible values. It looks at the whole chunk, once.
+
+        `pairs` is the size of the whole sample.
+        """
+        is_judged = False
+
+        def judge() -> None:
+            nonlocal is_judged
+            if self.checks and not is_judged:
+                is_all = math.prod(_shape_of(sources, len(dims))) == pairs
+                self.checks.judge(self.cutter(sources, dims), is_all)
+                is_judged = True
+
+        return judge
+
+
+def _shape_of(sources: Sources, ndim: int) -> tuple[int, ...]:
+    """The shape that the last axes of some arrays broadcast to."""
+    return np.broadcast_shapes(*(source.shape[len(source.shape) - ndim :] for source in sources))
+
+
+def _mean_of(members: Array, possible: Range, turn: float | None) -> Array:
+    from oceanverify.engine.rows import mean_of_members
+
+    mean = mean_of_members(members, possible)
+    if turn is None:
+        return mean
+    # The direction of the mean unit vector (Mardia and Jupp 2000, Directional Statistics).
+    angles = np.where(abs(members) < ANY_VALUE[1], members * (2 * np.pi / turn), np.nan)
+    sine, cosine = (mean_of_members(part(angles), ANY_VALUE) for part in (np.sin, np.cos))
+    direction = np.arctan2(sine, cosine) * (turn / (2 * np.pi)) % turn
+    return np.where((mean < possible[0]) | (mean > possible[1]), mean, direction)
 
 
 def _of_group(by_group: Array, labels: Array | None) -> Array:
@@ -265,7 +291,7 @@ class Job(Generic[Taken]):
         outputs = self._empty_outputs(frame)
         if not self.groups or not cutting.of_cells:
             return outputs
-        self._check_labels(sources)
+        self._check_first(sources)
         judge = self._judge(sources)
 
         def added(cells: Cut, steps: Sequence[Cut]) -> Array:
@@ -299,7 +325,7 @@ class Job(Generic[Taken]):
         renumber = np.full(self.groups + 1, -1, np.int32)
         renumber[groups] = np.arange(len(groups))
         if is_first:
-            self._check_labels(chunks[0])
+            self._check_first(chunks[0])
         each = [(c, Cutting(self._frame_of(c), order, most), self._judge(c)) for c in chunks]
         partial = dict(earlier)
         for number, cells in enumerate(plan.of_cells if groups else ()):
@@ -342,8 +368,7 @@ class Job(Generic[Taken]):
         return Placement(dims=self.dims, shape=shape, kept=self.kept)
 
     def _frame_of(self, sources: Sources) -> Placement:
-        own = (source.shape[len(source.shape) - len(self.dims) :] for source in sources)
-        return self._frame(tuple(min(n) and max(n) for n in zip(*own, strict=True)))
+        return self._frame(_shape_of(sources, len(self.dims)))
 
     def _empty_outputs(self, frame: Placement) -> list[Array]:
         kept = list(itertools.compress(frame.shape, self.kept))
@@ -405,37 +430,13 @@ class Job(Generic[Taken]):
         for target, found in zip(targets, self.state.finish(values), strict=True):
             target[...] = found.reshape(target.shape)
 
-    def _unedited(self, sources: Sources, whole: Sequence[Hashable], values: int) -> list[Maker]:
-        """For each block of a chunk, a function that makes it with its values as they are."""
-        frame = replace(self._frame_of(sources), kept=(False,) * len(self.dims))
-        order, maker = range(len(self.dims)), replace(self.maker, edits=())
-        cutting = Cutting(frame, order, _block_shape(frame, order, whole, 1, values))
-
-        def block(cut: Cut) -> Block:
-            return cast(Block, maker.block(*cutting.read(sources, (), cut), lambda: None))
-
-        return [functools.partial(block, cut) for cut in cutting.of_steps]
-
-    def _check_labels(self, sources: Sources) -> None:
-        """The checks for which the first chunk is enough."""
-        if (possible := self.maker.possible) and possible.may_be_fractions:
-            possible.check_percentages(block() for block in self._unedited(sources, (), 1 << 18))
-        if land := self.maker.unmarked_land:  # the first map shows the coast, the last the bed
-            maps = self._unedited(sources, land.dims, 1)
-            for one_map in dict.fromkeys(maps[:1] + maps[-1:]):
-                land.check(one_map())
+    def _check_first(self, sources: Sources) -> None:
+        checks = self.maker.checks
+        if checks and (checks.may_be_fractions or checks.map_dims):
+            checks.of_first_chunk(self.maker.cutter(sources, self.dims))
 
     def _judge(self, sources: Sources) -> Judge:
-        """What a block calls when it meets impossible values. It looks at the whole chunk, once."""
-        if (possible := self.maker.possible) is None:
-            return lambda: None
-
-        @functools.cache
-        def judge() -> None:
-            is_all = math.prod(self._frame_of(sources).shape) == self.pairs
-            possible.judge((block() for block in self._unedited(sources, (), 1 << 18)), is_all)
-
-        return judge
+        return self.maker.judge(sources, self.dims, self.pairs)
 
 
 def _memory_order(source: Source, ndim: int) -> list[int]:

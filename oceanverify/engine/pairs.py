@@ -8,7 +8,14 @@ from functools import cached_property
 import xarray as xr
 
 from oceanverify.cf.units import units_of
-from oceanverify.description import Description, attach, axis_kind, description_of, find_axes
+from oceanverify.description import (
+    Description,
+    Quantity,
+    attach,
+    axis_kind,
+    description_of,
+    find_axes,
+)
 from oceanverify.qc import flags_of
 
 FORMAT_ATTRIBUTE = "oceanverify_moments_format"
@@ -159,28 +166,38 @@ class Pairs(Scorable):
     def forecast_description(self) -> Description:
         return description_of(self.dataset, self.forecast, "forecast")
 
+    @property
+    def quantity(self) -> Quantity | None:
+        """A quantity that is known on one side is taken for the other."""
+        return self.description.quantity or self.forecast_description.quantity
+
+    @property
+    def is_from_pair(self) -> bool:
+        return "pairing" in self.dataset.attrs
+
     @cached_property
     def _stated_units(self) -> str | None:
         sides = (self.variables[name].attrs for name in (self.observed, self.forecast))
         return next(filter(None, map(units_of, sides)), None)
 
     @cached_property
-    def _forecast_only(self) -> list[Hashable]:
+    def forecast_only(self) -> list[Hashable]:
+        """The dimensions that the observations lack."""
         return [dim for dim in self.sizes if dim not in self.variables[self.observed].dims]
 
     @cached_property
     def member_dim(self) -> Hashable | None:
         """The dimension of an ensemble's members, unless the observations have it too."""
-        own = self._forecast_only if self.observation is not None else list(self.sizes)
+        own = self.forecast_only if self.observation is not None else list(self.sizes)
         if "member" in own:
             return "member"
-        others = [dim for dim in self._forecast_only if dim not in ("model", "lead", "variable")]
+        others = [dim for dim in self.forecast_only if dim not in ("model", "lead", "variable")]
         roles = self.forecast_description.roles if others else {}
         return next((dim for dim in others if roles[dim] == "member"), None)
 
     @cached_property
     def alternatives(self) -> tuple[Hashable, ...]:
-        named = {dim for dim in self._forecast_only if self._is_named(dim) or dim == "quantile"}
+        named = {dim for dim in self.forecast_only if self._is_named(dim) or dim == "quantile"}
         named |= {"model"}
         named -= {self.member_dim, "lead", "variable"}
         return tuple(dim for dim in self.sizes if dim in named)

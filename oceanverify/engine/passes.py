@@ -86,11 +86,11 @@ def _lazy_operands(sample: Sample) -> list[tuple[Cells, tuple[Hashable, ...]]]:
 def _source(variable: xr.Variable, dims: tuple[Hashable, ...]) -> chunks.Source:
     axes = [*(dim for dim in variable.dims if dim not in dims), *dims]
     if is_deferred(variable):
-        return _Deferred(variable, axes)
+        return _DeferredSlices(variable, axes)
     return np.asarray(chunks.with_dims(variable.values, variable.dims, axes))
 
 
-class _Deferred:
+class _DeferredSlices:
     """Values that are worked out a block at a time, such as a forecast in other units."""
 
     def __init__(self, variable: xr.Variable, dims: Sequence[Hashable]):
@@ -369,15 +369,7 @@ def _on_block(function: Callable[[Block], Array], maker: BlockMaker, *arrays: Ar
     if maker.members:
         arrays = *arrays[: -maker.members], np.stack(arrays[-maker.members :])
     frame = Placement(dims=tuple(range(len(shape))), shape=shape, kept=(True,) * len(shape))
-
-    def made(own: BlockMaker, judge: Callable[[], None]) -> Block:
-        block = own.block(arrays, frame, judge)
-        assert isinstance(block, Block)
-        return block
-
-    def judge() -> None:
-        if maker.possible:
-            maker.possible.judge([made(replace(maker, edits=()), lambda: None)], is_all=False)
-
+    block = maker.block(arrays, frame, maker.judge(arrays, frame.dims, 0))
+    assert isinstance(block, Block)
     with np.errstate(invalid="ignore"):
-        return function(made(maker, judge))
+        return function(block)

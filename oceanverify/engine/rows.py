@@ -9,24 +9,24 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from types import CodeType
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from oceanverify.compiled import flat_memory, kernel
-from oceanverify.engine import kernels
-from oceanverify.engine.blocks import Block, Gate, Range, Rows, as_float
+from oceanverify.engine import kernels, moment_kernels
+from oceanverify.engine.blocks import Block, Gate, Range, Rows, all_of, as_float
+from oceanverify.engine.moment_kernels import BLOCK, CELL, DEPTH, LABELS, TILE, WEIGHTS
 
 Array = np.ndarray
 Strides = tuple[tuple[int, ...], ...]
-_SHORT_ROW = 16  # values; it pays to copy a block so that its rows are longer than this
-_OPEN_GATE = flat_memory(np.ones(kernels.WIDTH, np.uint8))[0]
-_ONE_GROUP = flat_memory(np.zeros(1, np.int32))[0]
-_UNUSED = flat_memory(np.zeros(1))[0]
+_SHORT_ROW = 16  # values; rather than so few, a row runs along an axis that is not the last
+_OPEN_GATE = Gate(np.ones((), bool), "none")
+_ONE_GROUP = np.zeros((), np.int32)
 
 
-class _LaidOut(NamedTuple):
-    flat: list[Array]  # the memory of each operand; a stand-in for one that is None
+class _Layout(NamedTuple):
+    flat: list[Array]  # the memory of each operand
     table: Array  # for each row: where it starts in each operand, then among the block's cells
     steps: Array  # along a row, for the same columns
     length: int
@@ -39,38 +39,37 @@ class _LaidOut(NamedTuple):
 
 
 def _lay_out(
-    operands: Sequence[Array | None],
+    operands: Sequence[Array],
     shape: tuple[int, ...],
     kept: tuple[bool, ...],
-    contiguous: int,
+    contiguous: int = 0,
     unstrided: Sequence[int] = (),
     labelled: bool = False,
-) -> _LaidOut:
+) -> _Layout:
     """Operands are copied where they must be, so that the first few are `contiguous` along the
     rows, and those at the positions `unstrided` are contiguous or constant. If `labelled`, the
     last operand is the labels.
 
-    An operand may have one more axis than the block, in front, for the members of an ensemble.
+    An operand may be a scalar, or have one more axis in front, for the members of an ensemble.
     """
     ndim = len(shape)
 
     def strides() -> Strides:
-        return tuple(steps[len(steps) - ndim :] for _, _, steps in found)
+        return tuple(steps[len(steps) - ndim :] or (0,) * ndim for _, _, steps in found)
 
-    found = [(_UNUSED, 0, (0,) * ndim) if a is None else flat_memory(a) for a in operands]
+    found = [flat_memory(array) for array in operands]
     inner = _row_axes(shape, kept, strides(), labelled)
-    for column, array in enumerate(operands):
-        step = found[column][2][inner[-1] - ndim] if inner else 1
-        must_adjoin = column < contiguous or (column in unstrided and step != 0)
-        if array is not None and must_adjoin and step != 1:
-            found[column] = flat_memory(_contiguous_along(array, shape, inner))
+    for column, own in enumerate(strides() if inner else ()):
+        step = own[inner[-1]]
+        if step != 1 and (column < contiguous or (column in unstrided and step != 0)):
+            found[column] = flat_memory(_contiguous_along(operands[column], shape, inner))
     steps = _steps(shape, kept, strides())
     table = np.array([[*(start for _, start, _ in found), 0]], np.int64)
     outer = [axis for axis, size in enumerate(shape) if size > 1 and axis not in inner]
     for axis in sorted(outer, key=lambda axis: not kept[axis]):  # makes a cell's rows adjacent
         moves = np.arange(shape[axis])[:, None] * steps[axis]
         table = (table[:, None] + moves).reshape(-1, len(operands) + 1)
-    return _LaidOut(
+    return _Layout(
         [flat for flat, _, _ in found],
         table,
         steps[inner[-1]].copy() if inner else np.zeros(len(operands) + 1, np.int64),
@@ -111,182 +110,172 @@ def _row_axes(
 
 
 def _contiguous_along(array: Array, shape: tuple[int, ...], inner: tuple[int, ...]) -> Array:
-    own = [axis - len(shape) for axis in inner]
+    own, last = [axis - len(shape) for axis in inner], range(-len(inner), 0)
     spread = [shape[a] if a in own else array.shape[a] for a in range(-array.ndim, 0)]
-    last = range(-len(inner), 0)
-    is_table = own == [-2] and array.flags.c_contiguous and list(array.shape) == spread
-    if is_table and array.size == spread[-2] * spread[-1]:
-        turned = np.empty((*spread[:-2], spread[-1], spread[-2]), array.dtype)
-        kernels.transpose(
-            turned.reshape(spread[-1], -1), flat_memory(array)[0].reshape(spread[-2:])
-        )
-        return turned.swapaxes(-1, -2)
     return np.moveaxis(np.moveaxis(np.broadcast_to(array, spread), own, last).copy(), last, own)
+
+
+def _pair_by_pair(shape: tuple[int, ...], *operands: Array) -> _Layout:
+    """For a loop that gives a value for each pair. The first two operands are made contiguous."""
+    return _lay_out(operands, shape, (True,) * len(shape), 2, range(len(operands)))
 
 
 class _Scratch(threading.local):
     """The loops' working space. It starts on a cache line, so that no vector straddles two."""
 
     def __init__(self) -> None:
-        sums, gates = 8 * kernels.SCRATCH_SIZE, kernels.DEPTH * kernels.PITCH
-        memory = np.zeros(sums + gates + 64, np.uint8)
-        memory = memory[-memory.ctypes.data % 64 :]
-        self.sums, self.keep = memory[:sums].view(float), memory[sums:]
-        self.kept = (flat_memory(self.keep[:])[0],) * kernels.MOST_BLOCKS  # a read-only view
+        memory = np.zeros(moment_kernels.SCRATCH_SIZE + 5 * TILE + 8)
+        self.values = memory[-memory.ctypes.data % 64 // 8 :]
+        self._tiles = self.values[moment_kernels.SCRATCH_SIZE :][: 5 * TILE].reshape(5, TILE)
+
+    def spare(self, forecast: Array, observation: Array) -> moment_kernels.Spare:
+        types = np.int8, np.uint8, forecast.dtype, observation.dtype, forecast.dtype
+        return cast(moment_kernels.Spare, tuple(map(np.ndarray.view, self._tiles, types)))
 
 
 _scratch = _Scratch()
+
+
+class Wanted(NamedTuple):
+    """Which moments one reading of a block updates. See `moment_kernels.add_across`."""
+
+    factors: Array
+    lines: Array
+    peak_line: int = -1
+
+
+def add_moments(totals: Array, state: Array, wanted: Wanted, blocks: Sequence[Block]) -> None:
+    """Add up to `DEPTH` blocks, which share their cells, to some totals and lines of a state."""
+    prepared = [_for_moments(block) for block in blocks if 0 not in block.shape]
+    for _, group in itertools.groupby(prepared, lambda each: each.kind):
+        alike = list(group)
+        for some in [alike] if alike[0].layout.across else [[each] for each in alike]:
+            if _add_alike(totals, state, wanted, some):
+                for each in some:
+                    each.block.on_impossible()
 
 
 class _Prepared(NamedTuple):
     """A block as the loops of moments take it."""
 
     block: Block
-    laid: _LaidOut
-    operands: tuple[Array, ...]  # both sides, both gates, and the weights
-    # What all the blocks of one call must share.
-    accepted: tuple[tuple[int, int], ...]
-    as_it_is: bool
-    sign: float
+    layout: _Layout
+    accepted: Array  # for both gates
 
     @property
-    def layout(self) -> tuple[object, ...]:
-        types = (operand.dtype for operand in self.operands)
-        return self.laid.steps.tobytes(), self.laid.length, *self[3:], *types
+    def kind(self) -> tuple[object, ...]:
+        """What all the blocks of one call must share."""
+        layout, types = self.layout, (flat.dtype for flat in self.layout.flat)
+        return (
+            layout.steps.tobytes(),
+            layout.length,
+            self.accepted.tobytes(),
+            self.block.is_one_sided,
+            *types,
+        )
 
 
-def _prepared(block: Block, side: str | None) -> _Prepared:
+def _for_moments(block: Block) -> _Prepared:
     forecast, observation = as_float(block.forecast), as_float(block.observation)
-    sign = -1.0 if side is None else 0.0
-    if side == "observation":
-        forecast, observation = observation, forecast
-    if observation.size == 1 and observation.item() == 0 >= block.possible[0]:  # errors alone
-        observation, sign = forecast, 0.0
-    gates = _at_most_two(block.gates)
-    accepted = (*((gate.lowest, gate.span + 1) for gate in gates), (1, 1), (1, 1))[:2]
-    gate_bytes = [*(gate.values.view(np.uint8) for gate in gates), None, None][:2]
-    arrays = [forecast, observation, *gate_bytes, block.weights, block.labels]
-    laid = _lay_out(arrays, block.shape, block.kept, 2, [kernels.WEIGHTS], True)
-    both_gates = (*laid.flat[kernels.GATE :][: len(gates)], _OPEN_GATE, _OPEN_GATE)[:2]
-    gate_steps = laid.steps[kernels.GATE], laid.steps[kernels.SECOND_GATE]
-    operands = *laid.flat[:2], *both_gates, laid.flat[kernels.WEIGHTS]
-    return _Prepared(block, laid, operands, accepted, not gates or gate_steps == (1, 0), sign)
+    # The loops test two gates, so all but the largest are combined.
+    gates = sorted(block.gates, key=lambda gate: -gate.values.size)
+    if len(gates) > 2:
+        gates = [gates[0], Gate(all_of([gate.passes() for gate in gates[1:]]), "several")]
+    gates = [*gates, _OPEN_GATE, _OPEN_GATE][:2]
+    operands = [
+        *(forecast, forecast if block.is_one_sided else observation),  # contiguous, so quicker
+        *(gate.values.view(np.uint8) for gate in gates),
+        _ONE_GROUP if block.weights is None else block.weights,  # unused, if there are none
+        _ONE_GROUP if block.labels is None else block.labels,
+    ]
+    layout = _lay_out(operands, block.shape, block.kept, unstrided=[WEIGHTS], labelled=True)
+    accepted = np.array([(gate.lowest, gate.span) for gate in gates], np.uint8)
+    return _Prepared(block, layout, accepted)
 
 
-def add_moments(state: tuple[Array, ...], blocks: Sequence[Block], side: str | None = None) -> None:
-    """Update each cell's moments of the error, or of one `side`, and of its size.
-
-    There may be up to `kernels.MOST_BLOCKS` blocks, which share their cells.
-    """
-    prepared = [_prepared(block, side) for block in blocks if 0 not in block.shape]
-    for _, group in itertools.groupby(prepared, lambda each: each.layout):
-        alike = list(group)
-        if alike[0].laid.across:
-            suspect = alike if _add_across(state, alike) else []
-        else:
-            suspect = [each for each in alike if _add_along(state, each)]
-        for each in suspect:
-            each.block.on_impossible()
-
-
-def _add_along(state: tuple[Array, ...], one: _Prepared) -> bool:
-    block, laid = one.block, one.laid
-    return kernels.add_along(
-        state,
-        *one.operands[:-1],
-        None if block.weights is None else one.operands[-1],
-        laid.table,
-        laid.steps,
-        *one[3:],
-        *block.possible,
-        laid.length,
-        _scratch.keep,
-        _ONE_GROUP if block.labels is None else laid.flat[kernels.LABELS],
-        math.prod(block.kept_shape),
+def _add_alike(totals: Array, state: Array, wanted: Wanted, alike: Sequence[_Prepared]) -> bool:
+    """Returns whether a pair seemed impossible."""
+    block, layout, accepted = alike[0]
+    cells = math.prod(block.kept_shape)
+    if block.is_one_sided:  # half of each copy, since zero times an infinite value is NaN
+        wanted = wanted._replace(factors=wanted.factors[:, :1].repeat(2, axis=1) / 2)
+    # Tuples of one length, so that one compiled version serves.
+    padded = [*alike, *[alike[0]] * (DEPTH - len(alike))] if layout.across else alike
+    *operands, weights, labels = zip(*(each.layout.flat for each in padded), strict=True)
+    arguments = (
+        *(totals, state, *wanted, *operands, None if block.weights is None else weights),
+        _rows_by_cell(alike, cells) if layout.across else layout.table,
+        *(layout.steps, layout.length, accepted, block.possible, _scratch.values),
+        _scratch.spare(*layout.flat[:2]),
     )
+    if layout.across:
+        return moment_kernels.add_across(*arguments)
+    return moment_kernels.add_along(*arguments, labels[0], cells)
 
 
-def _add_across(state: tuple[Array, ...], alike: Sequence[_Prepared]) -> bool:
-    first, tables = alike[0], []
-    for number, each in enumerate(alike):
-        table = np.empty((len(each.laid.table), kernels.BLOCK + 1), np.int64)
-        table[:, :-1], table[:, -1] = each.laid.table, number
-        if each.block.labels is not None:  # each row lies in one group, and moves to its cells
-            groups = each.laid.flat[kernels.LABELS][table[:, kernels.LABELS]].astype(np.int64)
-            table[:, kernels.CELL] += groups * math.prod(each.block.kept_shape)
+def _rows_by_cell(alike: Sequence[_Prepared], cells: int) -> Array:
+    """The rows of several blocks in one table, in which those of the same cells are adjacent."""
+    tables = []
+    for number, (block, layout, _) in enumerate(alike):
+        table = np.empty((len(layout.table), BLOCK + 1), np.int64)
+        table[:, :BLOCK], table[:, BLOCK] = layout.table, number
+        if block.labels is not None:  # each row lies in one group, and moves to its cells
+            groups = layout.flat[LABELS][table[:, LABELS]].astype(np.int64)
+            table[:, CELL] += groups * cells
             table = table[groups >= 0]
         tables.append(table)
-    if len(alike) > 1 or first.block.labels is not None:
-        table = np.concatenate(tables)
-        table = table[np.argsort(table[:, kernels.CELL], kind="stable")]
-    # Tuples of one length, so that one compiled version serves.
-    padded = [*alike, *[first] * (kernels.MOST_BLOCKS - len(alike))]
-    forecast, observation, gate, second_gate, weights = zip(
-        *(each.operands for each in padded), strict=True
-    )
-    return kernels.add_across(
-        state,
-        forecast,
-        observation,
-        gate,
-        second_gate,
-        None if first.block.weights is None else weights,
-        table,
-        first.laid.steps,
-        *first[3:],
-        *first.block.possible,
-        first.laid.length,
-        _scratch.keep,
-        gate if first.as_it_is else _scratch.kept,
-        _scratch.sums,
-    )
+    if len(alike) == 1 and alike[0].block.labels is None:
+        return tables[0]
+    table = np.concatenate(tables)
+    return table[np.argsort(table[:, CELL], kind="stable")]
 
 
-def _at_most_two(gates: Sequence[Gate]) -> Sequence[Gate]:
-    """The loops test two gates, so all but the largest are combined."""
-    gates = sorted(gates, key=lambda gate: -gate.values.size)
-    if len(gates) <= 2:
-        return gates
-    combined = functools.reduce(np.logical_and, (gate.passes() for gate in gates[:0:-1]))
-    return gates[0], Gate(combined, "several")
-
-
-def rows_of(block: Block, arrays: Sequence[Array], weights: Array) -> Rows:
+def rows_of(block: Block, arrays: Sequence[Array], usable: Array, weights: Array) -> Rows:
     """See `Block.rows`."""
     count = len(arrays)
-    operands = [*arrays, block.usable(), weights, block.labels]
-    laid = _lay_out(operands, block.shape, block.kept, count + 1, [count + 1], True)
-    table, steps = (np.delete(each, -2, axis=-1) for each in (laid.table, laid.steps))
+    operands = [*arrays, usable, weights, _ONE_GROUP if block.labels is None else block.labels]
+    laid = _lay_out(operands, block.shape, block.kept, count + 1, [count + 1], labelled=True)
+    table, steps = laid.table, laid.steps
     if block.labels is None:
-        lengths = np.full(len(table), laid.length)
+        lengths: Array | int = laid.length
     else:
-        starts = np.ascontiguousarray(laid.table[:, -2])
-        parts = kernels.split_by_label(starts, laid.length, laid.flat[-1], int(laid.steps[-2]))
-        row, first, lengths, label = parts.T
+        runs = np.empty((len(table) * (laid.length if steps[-2] else 1), 4), np.int64)
+        labels = table[:, -2].copy(), laid.length, laid.flat[-1], int(steps[-2])
+        row, first, lengths, label = runs[: kernels.split_by_label(*labels, runs)].T
         table = table[row] + first[:, None] * steps
         table[:, -1] += label * math.prod(block.kept_shape)
-    table = np.ascontiguousarray(np.column_stack([table, lengths]))
-    usable, flat_weights = laid.flat[count : count + 2]
+    table[:, -2], table[:, -1] = table[:, -1], lengths  # the labels' column is no longer needed
     vary = bool(steps[count + 1])
-    return Rows(laid.flat[:count], usable, flat_weights, table, laid.across, vary, laid.member_step)
+    return Rows(laid.flat[:count], *laid.flat[-3:-1], table, laid.across, vary, laid.member_step)
 
 
-def keep_possible(keep: Array, forecast: Array, observation: Array, possible: Range) -> bool:
+def keep_possible(keep: Array, block: Block) -> bool:
     """Clear `keep` where a side is missing or impossible. Returns whether any was impossible."""
     if not keep.size:
         return False
-    sides = as_float(forecast), as_float(observation)
-    laid = _lay_out(sides, keep.shape, (True,) * keep.ndim, 2)
-    return kernels.keep_possible(keep.reshape(-1), *laid.flat, laid.table, laid.length, *possible)
+    laid = _pair_by_pair(block.shape, as_float(block.forecast), as_float(block.observation))
+    rows = *laid.flat, laid.table, laid.length
+    return kernels.keep_possible(keep.reshape(-1), *rows, block.possible)
+
+
+def find_faults(block: Block, forecast: Array, observation: Array, codes: Sequence[int]) -> Array:
+    """A byte for each pair; see `kernels.find_faults`."""
+    faults = np.empty(block.shape, np.uint8)
+    laid = _pair_by_pair(block.shape, as_float(forecast), as_float(observation))
+    rows = *laid.flat, laid.table, laid.length
+    kernels.find_faults(faults.reshape(-1), *rows, block.possible, tuple(map(np.uint8, codes)))
+    return faults
 
 
 def mean_of_members(members: Array, possible: Range) -> Array:
     """Along the first axis, in float64, skipping those that are missing."""
     means = np.empty(members.shape[1:])
     if means.size:
-        laid = _lay_out([as_float(members)], means.shape, (True,) * means.ndim, 1)
-        along = laid.table, laid.length, len(members), laid.member_step
-        kernels.mean_of_members(means.reshape(-1), laid.flat[0], *along, *possible)
+        laid = _pair_by_pair(
+            means.shape, as_float(members[::-1] if members.strides[0] < 0 else members)
+        )
+        rows = *laid.flat, laid.table, laid.length, len(members), laid.member_step
+        kernels.mean_of_members(means.reshape(-1), *rows, possible)
     return means
 
 
@@ -294,20 +283,20 @@ def each_pair(function: Callable[..., object], block: Block, *others: Array | fl
     """`function` of the two sides and up to four other values, from one compiled loop.
 
     It must be arithmetic on its arguments and NumPy's functions of numbers, with no other names.
+    The result is NaN where a side is missing, and infinite where the function is undefined.
     """
     arrays = [as_float(block.forecast), as_float(block.observation)]
-    arrays += [np.array(a, float, copy=None, ndmin=len(block.shape)) for a in others]
+    arrays += [np.asarray(each, float) for each in (*others, 0, 0, 0, 0)[: kernels.MOST_OTHERS]]
     values = np.empty(np.broadcast_shapes(*(array.shape for array in arrays)))
     if values.size:
-        spare = [None] * (kernels.MOST_OTHERS - len(others))
-        flat, table, steps, length, _ = _lay_out(
-            [*arrays, *spare], values.shape, (True,) * values.ndim, 2
-        )
-        operands = *flat[:2], tuple(flat[2:]), table, steps, length
-        _loop_for(function.__code__)(values.reshape(-1), *operands, *block.possible)
+        flat, table, steps, length, _ = _pair_by_pair(values.shape, *arrays)
+        staged = _scratch.values[: kernels.MOST_OTHERS * 512].reshape(-1, 512)
+        rows = *flat[:2], tuple(flat[2:]), table, steps, length
+        if _loop_for(function.__code__)(values.reshape(-1), *rows, block.possible, staged):
+            block.valid()  # raises, unless they are a few observations or a gate leaves them out
     return values
 
 
 @functools.cache
-def _loop_for(code: CodeType) -> Callable[..., None]:
+def _loop_for(code: CodeType) -> Callable[..., bool]:
     return kernel(kernels.apply_formula, code)

@@ -75,9 +75,8 @@ class Sides:
 
     forecast: Operand
     observation: Operand
+    checks: checks.Checks
     member_dim: Hashable | None = None  # if the forecast has one, which its mean then replaces
-    possible: checks.Possible | None = None
-    unmarked_land: checks.UnmarkedLand | None = None
     turn: float | None = None  # for directions: a whole turn, in their units
     edits: tuple[Edit, ...] = ()  # applied to each block in turn
 
@@ -427,10 +426,9 @@ def _with_sides(sample: Sample, pairs: Pairs) -> Sample:
     observation = xr.Variable((), np.float32(0))
     if pairs.observation is not None:
         observation = pairs.variables[pairs.observation]
-    for side in (forecast, observation):
-        if side.dtype.kind not in "fiub":
-            raise ValueError(f"Only numbers can be scored, and these are {side.dtype}.")
-        units.refuse_packed(side.attrs)
+    checks.refuse_unlike_sides(pairs)
+    if sample.options.get("dim") is None:
+        checks.refuse_unmatched(pairs)
     named = [r[0] for r in split_requests(sample.options.get("by")) if isinstance(r, tuple)]
     is_each = sample.options.get("members") == "each" or any(
         isinstance(name, str) and name == pairs.member_dim for name in named
@@ -438,9 +436,8 @@ def _with_sides(sample: Sample, pairs: Pairs) -> Sample:
     sides = Sides(
         Operand.of(forecast, _conversion(forecast, observation)),
         Operand.of(observation),
+        checks.Checks.of(pairs),
         None if is_each else pairs.member_dim,
-        checks.Possible.of(pairs),
-        checks.UnmarkedLand.of(pairs),
     )
     qc = sample.options.get("qc")
     rules = {} if qc is False else quality.resolve_rules(qc, pairs.flags, pairs.variables)
@@ -451,7 +448,7 @@ def _with_sides(sample: Sample, pairs: Pairs) -> Sample:
             replace(sample, filters=(*sample.filters, *filters)), sides.member_dim
         )
         filters = []
-    steps = _steps(pairs) if sides.possible else {}
+    steps = _steps(pairs) if sides.checks.observed_range else {}
     return replace(
         sample,
         sides=sides,
@@ -489,8 +486,6 @@ def _cells_left_out(pairs: Pairs) -> Iterator[Filter]:
     """What the coordinates rule out: exclusions, land, and cells that only repeat others."""
     if (excluded := pairs.coords.get("excluded")) is not None and excluded.dtype == bool:
         yield Filter("excluded", Operand.of(excluded, np.logical_not))
-    if _is_plain_grid(pairs):
-        return
     described = pairs.forecast_description, pairs.description
     masks = {
         name: sea
@@ -502,23 +497,13 @@ def _cells_left_out(pairs: Pairs) -> Iterator[Filter]:
         yield Filter("repeated", Operand.of(repeated, np.logical_not))
 
 
-def _is_plain_grid(pairs: Pairs) -> bool:
-    """Whether there can be no mask and no repeated meridian; quicker to tell than to describe."""
-    if not pairs.coords.keys() <= pairs.sizes.keys():
-        return False
-    axes = (axis.values for axis in pairs.coords.values() if axis.dtype.kind in "fiu" and axis.size)
-    return all(axis.max() - axis.min() < 359.99 for axis in axes)
-
-
 def _steps(pairs: Pairs) -> dict[Hashable, xr.Variable]:
-    """What tells the steps apart, for `Possible.judge`. Lazy points have their chunks for that."""
+    """The times of points, for `Checks.judge`. Many lazy ones have their chunks in their place."""
     time = pairs.coords.get(pairs.axes.get("time"))
-    if time is None or time.ndim != 1 or time.chunks is not None:
+    if time is None or time.dims != ("obs",) or time.chunks is not None or time.dtype.kind != "M":
         return {}
-    if time.dims != ("obs",):
-        return {checks.STEP: xr.Variable(time.dims, np.arange(time.size))}
     is_costly = pairs.variables[pairs.forecast].chunks is not None and time.size > _SMALL
-    return {} if is_costly or time.dtype.kind != "M" else {checks.STEP: time.to_base_variable()}
+    return {} if is_costly else {checks.STEP: time.to_base_variable()}
 
 
 def _shared(pairs: Pairs, sides: Sides, filters: list[Filter]) -> Iterator[Filter]:
@@ -527,12 +512,9 @@ def _shared(pairs: Pairs, sides: Sides, filters: list[Filter]) -> Iterator[Filte
     dims = [dim for dim in dims if pairs.sizes[dim] > 1]
     if not dims:
         return
-    is_sound: Callable[[Array], Array] = units.is_present
-    if sides.possible:
-        is_sound = partial(_is_between, *sides.possible.range)
     tests = [
         sides.forecast.then(units.is_present),
-        sides.observation.then(is_sound),
+        sides.observation.then(partial(_is_between, *sides.checks.possible)),
         *(each.operand.then(partial(_passes, each.lowest, each.span)) for each in filters),
     ]
     if sides.forecast.prepare:  # converting would not change what is present

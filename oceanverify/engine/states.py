@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -10,15 +10,8 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from oceanverify.cf.units import is_present
-from oceanverify.engine.blocks import (
-    ANY_VALUE,
-    Block,
-    Gate,
-    Placement,
-    all_of,
-    blanked,
-    distinct,
-)
+from oceanverify.engine.blocks import Block, Gate, Placement, all_of, blanked, distinct
+from oceanverify.engine.counts import add_counts
 from oceanverify.engine.moments import (
     ERROR,
     FORECAST,
@@ -37,9 +30,9 @@ from oceanverify.engine.moments import (
 Array = np.ndarray
 Taken = TypeVar("Taken", bound=Placement, contravariant=True)
 PART = "part of a region"  # an extra of the block
-_UNWANTED = np.empty(0)
-_SIDE_BY_SIDE = 128  # lines of a narrow table
-_SIDES = {ERROR: None, FORECAST: "forecast", OBSERVATION: "observation"}
+# The statistics that the kernels form themselves, as factors of the forecast and the observation.
+_LINEAR = {ERROR: (1.0, -1.0), FORECAST: (1.0, 0.0), OBSERVATION: (0.0, 1.0)}
+_UNLIMITED = np.float32(-np.inf), np.float32(np.inf)
 
 
 @dataclass(frozen=True)
@@ -100,7 +93,7 @@ class _OfMoments(State[Taken]):
         return values
 
     def merge(self, into: Array, other: Array, cells: Array) -> None:
-        from oceanverify.engine.kernels import merge
+        from oceanverify.engine.moment_kernels import merge
 
         contents = self.contents
         places = int(contents.setting.weighted), contents.first_mean, self.lines - contents.peak
@@ -151,92 +144,65 @@ class MomentState(_OfMoments[Block]):
 
     @cached_property
     def _functions(self) -> list[Statistic]:
-        return [each for each in self.contents.statistics if each not in _SIDES]
+        return [each for each in self.contents.statistics if each not in _LINEAR]
 
     @property
     def block_values(self) -> int:  # type: ignore[override]
         """Temporaries must stay in cache: NumPy makes many, a compiled function one."""
         own = [t.statistic.block_values for t in self.contents.tallies if t.statistic]
         own += [1 << 20 if each.compiled else 1 << 18 for each in self._functions]
-        return min([1 << 18 if self.contents.counts else 1 << 23, *own])
+        return min([1 << 21 if self.contents.counts else 1 << 23, *own])
 
     def add(self, values: Array, blocks: Iterable[Block]) -> None:
-        from oceanverify.engine.kernels import MOST_BLOCKS
+        from oceanverify.engine.moment_kernels import DEPTH
 
         contents, waiting = self.contents, list[Block]()
-        for block in blocks:
+        for block in (block for block in blocks if 0 not in block.shape):
             if contents.counts:
-                for reason, hit in _left_out(block):
-                    values[contents.totals.index(reason)] += _count(block, hit, values.shape[1])
-            if not any(block.forecast.strides) and np.isnan(block.forecast.flat[:1]).all():
+                add_counts(values[contents.totals.index(REASONS[0]) :], block)
+            if not any(block.forecast.strides) and np.isnan(block.forecast.flat[0]):
                 continue  # padding, as where a lead has no run
             for tally, lines in zip(contents.tallies, contents.tally_lines, strict=True):
                 self._add_sums(tally, values[lines].reshape(*tally.shape, -1), block)
-            if contents.needs_totals and not self._add_if_narrow(values, block):
-                waiting.append(block)
+            waiting += [block] * contents.needs_totals
             # Each update of the moments touches every cell, so short blocks go in together.
-            if len(waiting) == MOST_BLOCKS or sum(map(_steps_in, waiting)) >= MOST_BLOCKS:
+            if sum(map(_steps_in, waiting)) >= DEPTH:
                 self._add_moments(values, waiting)
                 waiting = []
         if waiting:
             self._add_moments(values, waiting)
 
-    def _add_if_narrow(self, values: Array, block: Block) -> bool:
-        """Add a long table with a few kept columns, whose rows would be too short to be quick.
-
-        Many of its lines are set side by side, in cells of their own, which are then merged.
-        """
-        if block.kept != (False, True) or not 1 < block.shape[1] < 16 or block.shape[0] < 1 << 14:
-            return False
-        arrays = block.forecast, block.observation, *(gate.values for gate in block.gates)
-        is_plain = block.weights is None and block.labels is None and not self._functions
-        if not is_plain or not all(a.shape == block.shape and a.flags.c_contiguous for a in arrays):
-            return False
-        lines, columns = block.shape
-        even = lines - lines % _SIDE_BY_SIDE
-
-        def reshaped(cut: slice, width: int) -> Block:
-            f, o, *tests = (array[cut].reshape(-1, width) for array in arrays)
-            gates = tuple(replace(g, values=t) for g, t in zip(block.gates, tests, strict=True))
-            return replace(block, shape=f.shape, forecast=f, observation=o, gates=gates)
-
-        wide = self.empty(_SIDE_BY_SIDE * columns)
-        self._add_moments(wide, [reshaped(slice(even), _SIDE_BY_SIDE * columns)])
-        self.merge(values, wide, np.tile(np.arange(columns), _SIDE_BY_SIDE))
-        self._add_moments(values, [reshaped(slice(even, None), columns)])
-        return True
-
-    def _lines_of(self, statistic: Statistic, values: Array) -> list[Array]:
-        """Its mean and variance, then those of its size, as the kernels take them."""
-        starts = (self.contents.mean_lines.get((statistic, size)) for size in (False, True))
-        return [_UNWANTED if i is None else values[i + k] for i in starts for k in (0, 1)]
-
     def _add_moments(self, values: Array, blocks: Sequence[Block]) -> None:
-        from oceanverify.engine.rows import add_moments
+        """One reading of the blocks serves the error and both sides; others need one each."""
+        from oceanverify.engine.rows import Wanted, add_moments
 
-        def totals(of: Array) -> Sequence[Array]:
-            return list(of[:3]) if self.contents.setting.weighted else [of[0]] * 3
+        contents, functions = self.contents, self._functions
+        totals = values[: 3 if contents.setting.weighted else 1]
+        has_linear = contents.peak or len(functions) < len(contents.statistics) or not functions
+        wide = [] if all(each.compiled for each in functions) else list(map(_widened, blocks))
+        for each in functions:
+            own = [_values_of(each, block) for block in (blocks if each.compiled else wide)]
+            # Each reading must see the totals as they were, so all but the last work on a copy.
+            is_last = each is functions[-1] and not has_linear
+            wanted = Wanted(np.array([_LINEAR[ERROR]]), self._lines_of([each]))
+            add_moments(totals if is_last else totals.copy(), values, wanted, own)
+        if has_linear:
+            linear = [each for each in _LINEAR if each in contents.statistics]
+            linear = (
+                [ERROR, *linear]
+                if ERROR not in linear and (contents.peak or not linear)
+                else linear
+            )
+            factors = np.array([_LINEAR[each] for each in linear])
+            wanted = Wanted(
+                factors, self._lines_of(linear), self.lines - 1 if contents.peak else -1
+            )
+            add_moments(totals, values, wanted, blocks)
 
-        # Each statistic must see the totals as they were, so all but the last work on a copy.
-        others = [each for each in self.contents.statistics if each != ERROR]
-        wide = [] if all(each.compiled for each in self._functions) else list(map(_widened, blocks))
-        counts = {}
-        for each in others:
-            copy = values[: 3 if self.contents.setting.weighted else 1].copy()
-            state = (*totals(copy), *self._lines_of(each, values), _UNWANTED)
-            if each in _SIDES:
-                add_moments(state, blocks, _SIDES[each])
-            else:
-                add_moments(
-                    state, [_values_of(each, b) for b in (blocks if each.compiled else wide)]
-                )
-                counts[each] = copy[0]
-        peak = values[-1] if self.contents.peak else _UNWANTED
-        add_moments((*totals(values), *self._lines_of(ERROR, values), peak), blocks)
-        for each, count in counts.items():  # what is undefined for one pair is so for its cell
-            undefined = np.flatnonzero(count != values[0])
-            for line in (line for line in self._lines_of(each, values) if line.size):
-                line[undefined] = np.nan
+    def _lines_of(self, statistics: Sequence[Statistic]) -> Array:
+        """For each, the lines of its mean and of that of its size; -1 if that is not wanted."""
+        lines = self.contents.mean_lines
+        return np.array([[lines.get((s, size), -1) for size in (False, True)] for s in statistics])
 
     def _add_sums(self, tally: Tally, sums: Array, block: Block) -> None:
         statistic = tally.statistic
@@ -248,10 +214,7 @@ class MomentState(_OfMoments[Block]):
         }
         needed = (extras[name] for name in statistic.required if name in extras)
         gates = *block.gates, *(Gate(is_present(each), "missing_forecast") for each in needed)
-        if 0 not in block.shape:
-            statistic.add(
-                replace(block, extras=extras, gates=gates, constants=tally.constants), sums
-            )
+        statistic.add(replace(block, extras=extras, gates=gates, constants=tally.constants), sums)
 
 
 def _steps_in(block: Block) -> int:
@@ -267,7 +230,10 @@ def _widened(block: Block) -> Block:
 
 
 def _values_of(statistic: Statistic, block: Block) -> Block:
-    """The block with a statistic's values as its errors."""
+    """The block with a statistic's values as its errors.
+
+    Where it is undefined for a pair it is infinite, which makes NaN of its cell's moments.
+    """
     from oceanverify.engine.rows import each_pair
 
     names = *map(Earlier, statistic.given), *statistic.extras
@@ -276,63 +242,16 @@ def _values_of(statistic: Statistic, block: Block) -> Block:
         values = each_pair(statistic.function, block, *others)
     else:
         with np.errstate(all="ignore"):
-            values = np.asarray(statistic.function(block.forecast, block.observation, *others))
-    zero = np.zeros((1,) * values.ndim, np.float32)
-    return replace(block, forecast=values, observation=zero, possible=ANY_VALUE)
-
-
-def _count(block: Block, hit: Array, cells: int) -> Array | int:
-    if cells == 1 and block.labels is None:
-        return int(np.count_nonzero(hit))
-    places = block.cells()
-    alike = tuple(axis for axis, size in enumerate(places.shape) if size == 1)
-    counts = hit.sum(axis=alike, dtype=np.int32, keepdims=True).ravel()
-    return np.bincount(np.maximum(places.ravel(), -1) + 1, counts, cells + 1)[1:]
-
-
-def _shut_out(block: Placement, reason: str) -> list[Array]:
-    """Where the gates or the weights give a reason, whether or not an earlier one holds too."""
-    hits = [~gate.passes() for gate in block.gates if gate.reason == reason]
-    if reason == "missing_weight" and block.weights is not None:
-        hits.append(~is_present(block.weights))
-    return hits
-
-
-def _no_observation(block: Block) -> list[Array]:
-    """A transform can make NaN of an impossible value, which then has a gate to say what it was."""
-    possible = [gate.passes() for gate in block.gates if gate.reason == "impossible"]
-    missing = all_of([~is_present(block.observation), *possible])
-    return [missing, *_shut_out(block, "missing_observation")]
-
-
-def _hits(block: Block, reason: str) -> list[Array]:
-    """As `_shut_out`, with what the values and the gaps show."""
-    gaps = [gap.values for gap in block.gaps if gap.reason == reason]
-    if reason == "missing_observation":
-        erased = [~gap.values for gap in block.gaps if gap.reason == "rejected"]
-        return [all_of([each, *erased]) for each in _no_observation(block)]
-    if reason == "rejected" and gaps:
-        gaps = _no_observation(block)
-    elif reason == "impossible" and block.possible != ANY_VALUE:
-        is_error = not block.observation.any() and block.observation.size == 1
-        gaps = [block.is_impossible(block.forecast if is_error else block.observation)]
-    elif reason == "missing_forecast":
-        gaps = [~is_present(block.forecast)]
-    return [*_shut_out(block, reason), *gaps]
-
-
-def _left_out(block: Block) -> Iterator[tuple[str, Array]]:
-    """The pairs to count under each reason, each pair once."""
-    remaining = ~block.usable()
-    for test in block.in_groups():
-        remaining &= test
-    for reason in REASONS:
-        if not remaining.any():
-            return
-        for hit in _hits(block, reason):
-            if hit.any() and (hit := hit & remaining).any():
-                remaining ^= hit
-                yield reason, hit
+            found = statistic.function(block.forecast, block.observation, *others)
+        values = np.fmin(found, np.inf, dtype=np.float64)  # NaN becomes infinite
+    zero = np.zeros((1,) * len(block.shape), np.float32)
+    return replace(
+        block,
+        forecast=np.asarray(values),
+        observation=zero,
+        possible=_UNLIMITED,
+        on_impossible=lambda: None,
+    )
 
 
 class PoolingState(_OfMoments[Placement]):
@@ -351,9 +270,11 @@ class PoolingState(_OfMoments[Placement]):
                 weights = np.broadcast_to(block.weights, block.shape).ravel()
                 other[1:3] *= weights, weights**2
                 other[len(self.contents.totals) : first_mean] *= weights
-            for reason in ("masked", "missing_weight"):
-                for hit in _shut_out(block, reason):
-                    self._set_aside(other, np.broadcast_to(hit, block.shape).ravel(), reason)
+            tests = [("masked", g.passes()) for g in block.gates if g.reason == "masked"]
+            if block.weights is not None:
+                tests.append(("missing_weight", is_present(block.weights)))
+            for reason, passes in tests:
+                self._set_aside(other, np.broadcast_to(~passes, block.shape).ravel(), reason)
             places = np.where(all_of(block.in_groups()), block.cells(), -1)
             self.merge(values, other, np.broadcast_to(places, block.shape).flatten())
 

@@ -239,7 +239,7 @@ class Anomalies(Summed):
         from oceanverify.stats.kernels import add_anomalies
 
         rows = block.rows(block.forecast, block.observation, block.extras["climatology"])
-        add_anomalies(*rows.arrays, *rows[1:-1], sums)
+        add_anomalies(*rows.arrays, *rows.placing, sums)
 
 
 @metric("Anomaly correlation", NONE, 1.0, limits=(-1, 1))

@@ -69,7 +69,14 @@ class Distances(_OfMembers):
 
         if self.observation_error is None:
             rows, size = block.rows(_members(block), block.observation), len(_members(block))
-            kernels.add_crps(*rows.arrays, *rows[1:], size, kernels.sorting_network(size), sums)
+            kernels.add_crps(
+                *rows.arrays,
+                *rows.placing,
+                rows.member_step,
+                size,
+                kernels.sorting_network(size),
+                sums,
+            )
         else:
             kernels.add_dressed_crps(*_to_dress(block), *_places(block), sums)
 

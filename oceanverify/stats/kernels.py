@@ -1,10 +1,11 @@
-"""The compiled loops of anomalies, quantiles, ranks, likelihoods and intervals."""
+"""The compiled loops of logarithms, anomalies, quantiles, ranks, likelihoods and intervals."""
 
 import math
 
 import numpy as np
 from numba import uint64
 
+from oceanverify.cf.units import LARGEST_VALUE
 from oceanverify.compiled import kernel, step, summing_step
 from oceanverify.engine.blocks import CELL, LENGTH, USABLE, WEIGHTS
 
@@ -12,6 +13,32 @@ Array = np.ndarray
 Products = tuple[float, float, float, float, float, float]
 Bits = np.uint64
 _BATCH = 1024
+_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))  # its bits
+_SERIES = tuple(2 / k for k in range(21, 0, -2))  # of 2 atanh(s) / s, in falling powers of s²
+
+
+@step
+def _logarithm(value: float) -> float:
+    """k ln 2 + 2 atanh((m - 1) / (m + 1)), for a value of m · 2^k with m between √½ and √2.
+
+    See Abramowitz and Stegun (1964), 4.1.27. It is within two units in the last place.
+    """
+    bits = np.float64(value * 2.0**54).view(np.int64)  # scaled, so that none is subnormal
+    k = np.int32((bits - _ROOT_HALF) >> 52)
+    m = np.int64(bits - (np.int64(k) << 52)).view(np.float64)
+    s, total = (m - 1) / (m + 1), 0.0
+    for term in _SERIES:
+        total = total * (s * s) + term
+    return float(np.int32(k - 54) * math.log(2) + s * total)
+
+
+@kernel
+def take_logarithms(values: Array, out: Array) -> None:
+    """In float64, and NaN for gaps. NumPy's takes one value at a time, and four times as long."""
+    for i in range(values.size):
+        value = np.float64(values[i])
+        found = _logarithm(value) if 0 < value < LARGEST_VALUE else np.nan
+        out[i] = -np.inf if value == 0 else found
 
 
 @step

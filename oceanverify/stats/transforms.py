@@ -7,8 +7,8 @@ from typing import Unpack
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.units import conversion, is_present
-from oceanverify.engine.blocks import Block, Gate, blanked
+from oceanverify.cf.units import conversion
+from oceanverify.engine.blocks import Block, as_float, read_only
 from oceanverify.engine.moments import Moments, Statistic
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs, Scorable
@@ -25,10 +25,9 @@ UNTRANSFORMED = "untransformed observation"  # an extra of the block
 def sample_of(source: Scorable, **options: Unpack[Options]) -> Sample:
     """The sample that some options describe. Every score starts here."""
     transform = options.get("transform")
-    if transform is None and isinstance(source, Pairs):
-        quantity = source.description.quantity or source.forecast_description.quantity
-        if quantity and quantity.is_direction:
-            options["transform"] = transform = "circular"
+    quantity = source.quantity if isinstance(source, Pairs) else None
+    if transform is None and quantity and quantity.is_direction:
+        options["transform"] = transform = "circular"
     sample = resolved(source, options)
     if transform is None or transform == "none":
         return sample
@@ -58,43 +57,35 @@ def _wrapped(turn: float, block: Block) -> Block:
     """The forecast moved by whole turns, to lie within half a turn of the observation."""
     from oceanverify.engine.rows import each_pair
 
-    # Where the observation is missing, the forecast must still count as present.
-    observed = blanked(block.observation, is_present(block.observation), 0.0)
-    nearest = each_pair(_nearest_turn, replace(block, observation=observed), turn)
-    return replace(block, forecast=nearest)
+    return replace(block, forecast=each_pair(_nearest_turn, block, turn))
 
 
 def _nearest_turn(f: float, o: float, turn: float) -> float:
     return f - turn * np.floor((f - o) / turn + 0.5)
 
 
-def _box_cox(values: Array, power: Array | float, out: Array | None = None) -> Array:
-    """(x^λ - 1) / λ, and ln x for λ = 0 (Box and Cox 1964)."""
+def _box_cox(logarithm: Array, power: Array | float) -> Array:
+    """From ln x: (x^λ - 1) / λ, which is ln x for λ = 0 (Box and Cox 1964)."""
+    if not np.any(power):
+        return logarithm
     with np.errstate(all="ignore"):
-        logarithm = np.log(values, out=out)
-        if not np.any(power):
-            return logarithm
         powered = np.expm1(power * logarithm) / power
-        return powered if np.all(power) else np.where(power == 0, logarithm, powered)
+    return powered if np.all(power) else np.where(power == 0, logarithm, powered)
 
 
 def _powered(block: Block) -> Block:
-    def powered(values: Array, gap: float) -> tuple[Array, Array]:
-        # A fill has a plausible logarithm, so gaps get a value of their own.
-        wide = blanked(values, present := is_present(values), gap, float)
-        return _box_cox(wide, block.extras[POWER], out=wide), present
+    from oceanverify.stats.kernels import take_logarithms
 
-    # The sides' gaps hold 1 behind a gate, since the logarithm of NaN is slow.
-    (forecast, has_forecast), (observation, has_observation) = (
-        powered(side, 1.0) for side in (block.forecast, block.observation)
-    )
-    gates = Gate(has_forecast, "missing_forecast"), Gate(has_observation, "missing_observation")
+    def powered(values: Array) -> Array:
+        logarithms = np.empty(values.shape)
+        take_logarithms(read_only(as_float(values)), logarithms.reshape(-1))
+        return _box_cox(logarithms, block.extras[POWER])
+
     return replace(
         block,
-        forecast=forecast,
-        observation=observation,
-        members=None if block.members is None else powered(block.members, np.nan)[0],
-        gates=(*block.gates, *gates),
+        forecast=powered(block.forecast),
+        observation=powered(block.observation),
+        members=None if block.members is None else powered(block.members),
         extras={**block.extras, UNTRANSFORMED: block.observation},
     )
 
@@ -102,16 +93,15 @@ def _powered(block: Block) -> Block:
 def _in_domain(allows_zero: bool, block: Block) -> Block:
     """The block, unless a pair that is scored has a value that the transform cannot take."""
     lowest = block.forecast if block.members is None else np.fmin.reduce(block.members)
-    sides, too_low = (lowest, block.observation), np.less if allows_zero else np.less_equal
-    if not any(too_low(side, 0).any() for side in sides):
-        return block
-    lower = np.broadcast_to(np.minimum(*sides), block.shape)
-    if (outside := lower[too_low(lower, 0) & block.usable()]).size:
-        raise ValueError(
-            f"Some pairs have a {'' if allows_zero else 'zero or '}negative value, such as"
-            f" {outside[0]:g}, which the transform cannot take. Mask them, or use"
-            " likelihood(families=['zero_inflated_lognormal']) for data with true zeros."
-        )
+    too_low = np.less if allows_zero else np.less_equal
+    for side in (lowest, block.observation):
+        if too_low(side, 0).any() and (outside := too_low(side, 0) & block.usable()).any():
+            raise ValueError(
+                f"Some pairs have a {'' if allows_zero else 'zero or '}negative value, such as"
+                f" {np.broadcast_to(side, block.shape)[outside][0]:g}, which the transform cannot"
+                " take. Mask them, or use likelihood(families=['zero_inflated_lognormal']) for data"
+                " with true zeros."
+            )
     return block
 
 
@@ -120,7 +110,7 @@ def _log_observation(f: Array, o: Array) -> Array:
 
 
 def _box_cox_error(f: Array, o: Array, power: float) -> Array:
-    return _box_cox(f, power) - _box_cox(o, power)
+    return _box_cox(np.log(f), power) - _box_cox(np.log(o), power)
 
 
 def _best_power(m: Moments) -> Array:

@@ -1,0 +1,454 @@
+"""The compiled loops from pairs to means and variances.
+
+Each operand arrives as flat memory, with a table that says where each row of a block starts in it
+and in the state (see `rows.py`), and with its step along a row, which is 0 where it is broadcast.
+So any choice of dimensions reaches one of two loops, and nothing is expanded:
+
+- `add_across`, where a row runs along kept dimensions and each of its values has its own cell;
+- `add_along`, where a row runs along reduced dimensions and its values share a cell.
+
+Both first *stage* a tile of a row: they write its values in float64, with NaN for the pairs that
+are left out, to a scratch array that stays in cache. The staged values are summed as
+departures from their cell's mean so far, which keeps a single pass accurate. Those sums update the
+mean and the variance (Chan, Golub and LeVeque 1983, The American Statistician 37, 242-247).
+"""
+
+import numpy as np
+from numba import uint64
+
+from oceanverify.cf.units import LARGEST_VALUE
+from oceanverify.compiled import kernel, step, summing_step
+from oceanverify.engine.kernels import Range, are_possible, fill, label_end, seem_present
+
+Array = np.ndarray
+Arrays = tuple[Array, ...]  # one operand's memory in each of some blocks
+Operands = tuple[Arrays, Arrays, Arrays, Arrays]  # forecast, observation, gate, second gate
+# Room for a tile: twice of bytes, then of the forecast's type, the observation's, the forecast's.
+Spare = tuple[Array, Array, Array, Array, Array]
+
+# Columns of the table of rows, and of the steps along a row.
+FORECAST, OBSERVATION, GATE, SECOND_GATE, WEIGHTS, LABELS, CELL, BLOCK = range(8)
+N, WEIGHT, SQUARED_WEIGHT = range(3)  # lines of the totals; without weights there is only `N`
+DEPTH = 8  # rows that `add_across` stages, and then adds to their cells together
+TILE = 2048  # values of a row that are staged at a time
+# The scratch array has `DEPTH` lines of values, as many of weights, and two lines of totals. The
+# padding keeps them in different cache sets.
+_PITCH = TILE + 8
+_STAGED_WEIGHTS, _BEFORE, _INVERSE = DEPTH * _PITCH, 2 * DEPTH * _PITCH, (2 * DEPTH + 1) * _PITCH
+SCRATCH_SIZE = _INVERSE + _PITCH
+
+
+@step
+def _gather(into: Array, source: Array, start: int, stride: int, size: int) -> None:
+    """Copy a row unless it is contiguous, since only then can a loop over it be vectorised."""
+    for i in range(0 if stride == 1 else size):
+        into[i] = source[uint64(start + i * stride)]
+
+
+@step
+def _apply_gate(
+    shut: Array, gate: Array, start: int, stride: int, accepted: Array, spare: Array
+) -> None:
+    """Set `shut` to -1 where a byte is not from `accepted[0]` to `accepted[1]` above that."""
+    lowest, span = accepted[0], accepted[1]
+    if stride:
+        _gather(spare, gate, start, stride, shut.size)
+        row = gate[start:] if stride == 1 else spare
+        for i in range(shut.size):
+            shut[i] |= -np.int8(np.uint8(row[i] - lowest) > span)
+    elif np.uint8(gate[start] - lowest) > span:
+        fill(shut, -1)
+
+
+@step
+def _stage(
+    into: Array,
+    operands: Operands,
+    block: int,
+    row: Array,
+    steps: Array,
+    first: int,
+    spare: Spare,
+    accepted: Array,
+    factors: Array,
+    possible: Range,
+) -> bool:
+    """Stage a row from position `first`. Returns whether a pair seemed impossible."""
+    size, (shut, spare_gate, spare_f, spare_o, usable_f) = into.size, spare
+    fill(shut[:size], 0)
+    for k in range(2):
+        gate, stride = operands[GATE:][k][block], steps[GATE + k]
+        start = row[GATE + k] + first * stride
+        _apply_gate(shut[:size], gate, start, stride, accepted[k], spare_gate)
+    f, o = operands[FORECAST][block], operands[OBSERVATION][block]
+    at_f = row[FORECAST] + first * steps[FORECAST]
+    at_o = row[OBSERVATION] + first * steps[OBSERVATION]
+    _gather(spare_f, f, at_f, steps[FORECAST], size)
+    _gather(spare_o, o, at_o, steps[OBSERVATION], size)
+    f = f[at_f:] if steps[FORECAST] == 1 else spare_f
+    o = o[at_o:] if steps[OBSERVATION] == 1 else spare_o
+    # Two loops, since without float64 in it the first takes twice as many values at a time.
+    impossible, of_forecast, of_observation = np.int32(0), factors[0], factors[1]
+    for i in range(size):
+        value = f[i] + np.int32(shut[i]).view(np.float32)  # the bits of -1 are those of a NaN
+        is_possible = are_possible(value, o[i], possible)
+        impossible = np.int32(impossible + seem_present(value, o[i]) - is_possible)
+        usable_f[i] = value if is_possible else np.float32(np.nan)
+    for i in range(size):
+        into[i] = of_forecast * usable_f[i] + of_observation * o[i]
+    return bool(impossible)
+
+
+@step
+def _stage_weights(scratch: Array, at: int, size: int, weights: Array, stride: int) -> None:
+    """Stage the weights of the values `at` a place: 0 if left out, as a missing weight makes it."""
+    values, staged = scratch[at:], scratch[_STAGED_WEIGHTS + at :][:size]
+    if stride == 0:
+        fill(staged, weights[0])
+    for i in range(size):
+        weight = weights[i] if stride else staged[i]
+        value = values[i] + (0.0 if weight < LARGEST_VALUE else np.nan)
+        values[i], staged[i] = value, weight if value == value else 0.0
+
+
+@step
+def _staged(scratch: Array, at: int, weights: Arrays | None, absolute: bool) -> tuple[float, float]:
+    """A staged value or its size, and its weight. The value is NaN if it has no weight."""
+    value = abs(scratch[uint64(at)]) if absolute else scratch[uint64(at)]
+    if weights is None:
+        return value, 1.0
+    weight = scratch[uint64(_STAGED_WEIGHTS + at)]
+    return value if weight > 0 else np.nan, weight
+
+
+@step
+def _updated(
+    shift: float, variance: float, before: float, inverse: float, sums: tuple[float, float]
+) -> tuple[float, float]:
+    """A mean and a variance, after new values have added Σwd and Σwd², with d = value - `shift`.
+
+    `before` is the weight without them, and `inverse` is 1 over the weight with them. An infinite
+    value makes both NaN.
+    """
+    moved = sums[0] * inverse
+    variance = ((variance * before if before > 0 else 0.0) + sums[1]) * inverse - moved * moved
+    return shift + moved + 0 * variance, 0.0 if variance < 0 else variance
+
+
+@summing_step
+def _totals(
+    scratch: Array, at: int, count: int, stride: int, weights: Arrays | None
+) -> tuple[float, float, float]:
+    """The number of some staged values, Σw and Σw²."""
+    n = total = squared = 0.0
+    for k in range(count):
+        value = scratch[uint64(at + k * stride)]
+        n += 1.0 if value == value else 0.0
+        if weights is not None:
+            weight = scratch[uint64(_STAGED_WEIGHTS + at + k * stride)]
+            total, squared = total + weight, squared + weight * weight
+    return (n, n, n) if weights is None else (n, total, squared)
+
+
+@summing_step
+def _departures(
+    scratch: Array,
+    at: int,
+    count: int,
+    stride: int,
+    weights: Arrays | None,
+    absolute: bool,
+    shift: float,
+) -> tuple[float, float]:
+    """Σwd and Σwd² of some staged values, with d = value - `shift`."""
+    plain = square = 0.0
+    for k in range(count):
+        value, weight = _staged(scratch, at + k * stride, weights, absolute)
+        departure = value - shift if value == value else 0.0
+        plain += weight * departure
+        square += weight * departure * departure
+    return plain, square
+
+
+@step
+def _largest_in_column(scratch: Array, i: int, weights: Arrays | None, absolute: bool) -> float:
+    largest = -np.inf
+    for k in range(DEPTH):
+        value = _staged(scratch, k * _PITCH + i, weights, absolute)[0]
+        largest = value if value > largest else largest
+    return largest
+
+
+@step
+def _totals_across(
+    totals: Array, cell: int, size: int, scratch: Array, weights: Arrays | None
+) -> None:
+    """Add the staged rows to the totals, and leave in the scratch array what `_updated` needs."""
+    counts, masses = totals[N, cell:], totals[N if weights is None else WEIGHT, cell:]
+    for i in range(min(size, TILE)):  # the bound tells the compiler that lines do not overlap
+        n, total, squared = _totals(scratch, i, DEPTH, _PITCH, weights)
+        before = masses[i]
+        scratch[_BEFORE + i], scratch[_INVERSE + i] = before, 1 / (before + total)
+        masses[i] = before + total
+        if weights is not None:
+            counts[i] += n
+            totals[SQUARED_WEIGHT, uint64(cell + i)] += squared
+
+
+@step
+def _series_across(
+    state: Array,
+    line: int,
+    cell: int,
+    size: int,
+    scratch: Array,
+    weights: Arrays | None,
+    absolute: bool,
+) -> None:
+    """Add the staged rows to means and variances. An empty cell's shift is one of its values."""
+    means, variances = state[line, cell:], state[line + 1, cell:]
+    for i in range(size):
+        before, mean, variance = scratch[_BEFORE + i], means[i], variances[i]
+        largest = _largest_in_column(scratch, i, weights, absolute)
+        shift = mean if before > 0 else largest
+        sums = _departures(scratch, i, DEPTH, _PITCH, weights, absolute, shift)
+        means[i], variances[i] = _updated(shift, variance, before, scratch[_INVERSE + i], sums)
+
+
+@step
+def _higher(peak: float, size: float) -> float:
+    """A peak is NaN until its cell has a pair, and `size` is negative if it stands for none."""
+    return np.fmax(peak, size if size >= 0 else np.nan)
+
+
+@kernel
+def add_across(
+    totals: Array,
+    state: Array,
+    factors: Array,
+    lines: Array,
+    peak_line: int,
+    forecast: Arrays,
+    observation: Arrays,
+    gate: Arrays,
+    second_gate: Arrays,
+    weights: Arrays | None,
+    table: Array,
+    steps: Array,
+    length: int,
+    accepted: Array,
+    possible: Range,
+    scratch: Array,
+    spare: Spare,
+) -> bool:
+    """Add rows that run along kept dimensions. Rows of the same cells must be adjacent.
+
+    Statistic `s` is `factors[s, 0]` times the forecast plus `factors[s, 1]` times the observation.
+    `lines[s]` are the lines of the state with its mean and with that of its size, or -1; variances
+    are on the next lines. The peak is of the first statistic. Returns whether a pair seemed
+    impossible.
+    """
+    operands, top, impossible = (forecast, observation, gate, second_gate), 0, False
+    while top < len(table):
+        count = 1
+        while count < min(DEPTH, len(table) - top) and table[top + count, CELL] == table[top, CELL]:
+            count += 1
+        for k in range(count, DEPTH):
+            fill(scratch[k * _PITCH :][: min(length, TILE)], np.nan)
+            fill(scratch[_STAGED_WEIGHTS + k * _PITCH :][: min(length, TILE)], 0.0)
+        for first in range(0, length, TILE):
+            size, cell = min(TILE, length - first), table[top, CELL] + first
+            for s in range(len(factors)):
+                for k in range(count):
+                    row, into = table[top + k], scratch[k * _PITCH :][:size]
+                    impossible |= _stage(
+                        into,
+                        operands,
+                        row[BLOCK],
+                        row,
+                        steps,
+                        first,
+                        spare,
+                        accepted,
+                        factors[s],
+                        possible,
+                    )
+                    if weights is not None:
+                        own = weights[row[BLOCK]][row[WEIGHTS] + first * steps[WEIGHTS] :]
+                        _stage_weights(scratch, k * _PITCH, size, own, steps[WEIGHTS])
+                if s == 0:
+                    _totals_across(totals, cell, size, scratch, weights)
+                if s == 0 and peak_line >= 0:
+                    peaks = state[peak_line, cell:]
+                    for i in range(size):
+                        peaks[i] = _higher(peaks[i], _largest_in_column(scratch, i, weights, True))
+                if lines[s, 0] >= 0:
+                    _series_across(state, lines[s, 0], cell, size, scratch, weights, False)
+                if lines[s, 1] >= 0:
+                    _series_across(state, lines[s, 1], cell, size, scratch, weights, True)
+        top += count
+    return impossible
+
+
+@step
+def _largest_in_run(scratch: Array, at: int, count: int, weights: Arrays | None) -> float:
+    """Sizes are compared by their bits, since a loop can take a fast maximum only of integers."""
+    largest = np.int64(-1)  # as a float, NaN
+    for i in range(count):
+        size = _staged(scratch, at + i, weights, True)[0]
+        largest = max(largest, np.float64(size).view(np.int64) if size == size else np.int64(-1))
+    return np.int64(largest).view(np.float64)
+
+
+@step
+def _add_run(
+    totals: Array,
+    state: Array,
+    lines: Array,
+    peak_line: int,
+    cell: int,
+    scratch: Array,
+    left: int,
+    count: int,
+    weights: Arrays | None,
+    scale: float,
+) -> None:
+    """Add some staged values to one cell. Their weights are multiplied by `scale`."""
+    n, total, squared = _totals(scratch, left, count, 1, weights)
+    before = totals[N if len(totals) == 1 else WEIGHT, cell]
+    totals[N, cell] += n
+    if not total * scale > 0:
+        return
+    if len(totals) > 1:
+        totals[WEIGHT, cell] += total * scale
+        totals[SQUARED_WEIGHT, cell] += squared * scale * scale
+    inverse = 1 / (before + total * scale)
+    if peak_line >= 0:
+        largest = _largest_in_run(scratch, left, count, weights)
+        state[peak_line, cell] = _higher(state[peak_line, cell], largest)
+    for series in range(lines.size):
+        line, absolute = lines[series >> 1, series & 1], bool(series & 1)
+        if line < 0:
+            continue
+        at, shift = (series >> 1) * _PITCH + left, state[line, cell]
+        for i in range(0 if before > 0 else count):  # an empty cell's shift is its first value
+            shift = _staged(scratch, at + i, weights, absolute)[0]
+            if shift == shift:
+                break
+        plain, square = _departures(scratch, at, count, 1, weights, absolute, shift)
+        state[line, cell], state[line + 1, cell] = _updated(
+            shift, state[line + 1, cell], before, inverse, (plain * scale, square * scale)
+        )
+
+
+@kernel
+def add_along(
+    totals: Array,
+    state: Array,
+    factors: Array,
+    lines: Array,
+    peak_line: int,
+    forecast: Arrays,
+    observation: Arrays,
+    gate: Arrays,
+    second_gate: Arrays,
+    weights: Arrays | None,
+    table: Array,
+    steps: Array,
+    length: int,
+    accepted: Array,
+    possible: Range,
+    scratch: Array,
+    spare: Spare,
+    labels: Array,
+    cells_per_label: int,
+) -> bool:
+    """As `add_across`, for the rows of one block that run along reduced dimensions.
+
+    A negative label leaves its values out.
+    """
+    operands, impossible = (forecast, observation, gate, second_gate), False
+    tiles = -(-length // TILE)
+    for turn in range(len(table) * tiles):
+        # Rows whose values alternate in memory take turns, so that the memory is read only once.
+        row = table[turn % len(table) if steps[FORECAST] > 1 else turn // tiles]
+        first = TILE * (turn // len(table) if steps[FORECAST] > 1 else turn % tiles)
+        size, start = min(TILE, length - first), row[LABELS] + first * steps[LABELS]
+        if labels[start] < 0 and label_end(labels, start, steps[LABELS], 0, size) == size:
+            continue
+        scale = 1.0
+        for s in range(len(factors)):
+            into = scratch[s * _PITCH :][:size]
+            impossible |= _stage(
+                into, operands, 0, row, steps, first, spare, accepted, factors[s], possible
+            )
+            if weights is not None:
+                own = weights[0][row[WEIGHTS] + first * steps[WEIGHTS] :]
+                if steps[WEIGHTS]:
+                    _stage_weights(scratch, s * _PITCH, size, own, 1)
+                else:  # one weight for the row, as area has on a regular grid
+                    scale = own[0]
+        left = 0 if scale < LARGEST_VALUE else size
+        while left < size:
+            label = labels[uint64(start + left * steps[LABELS])]
+            right = label_end(labels, start, steps[LABELS], left, size)
+            run = row[CELL] + label * cells_per_label, scratch, left, right - left
+            if label >= 0 and weights is not None and steps[WEIGHTS]:
+                _add_run(totals, state, lines, peak_line, *run, weights, scale)
+            elif label >= 0:
+                _add_run(totals, state, lines, peak_line, *run, None, scale)
+            left = right
+    return impossible
+
+
+@step
+def _merge_neighbours(
+    into: Array, other: Array, cell: int, first: int, size: int, lines: tuple[int, int, int]
+) -> None:
+    """Merge `size` columns of `other` from `first` on into those of `into` from `cell` on."""
+    weight, first_mean, first_peak = lines
+    have, more = into[weight, cell:], other[weight, first:]
+    for line in range(first_mean, first_peak, 2):
+        means, variances = into[line, cell:], into[line + 1, cell:]
+        new_means, new_variances = other[line, first:], other[line + 1, first:]
+        for i in range(size):
+            mean, variance, new_mean = means[i], variances[i], new_means[i]
+            shift = mean if have[i] > more[i] else new_mean  # that of the heavier side
+            own, new = (
+                _about(shift, mean, variance, have[i]),
+                _about(shift, new_mean, new_variances[i], more[i]),
+            )
+            sums = own[0] + new[0], own[1] + new[1]
+            means[i], variances[i] = _updated(shift, 0.0, 0.0, 1 / (have[i] + more[i]), sums)
+    for line in range(first_peak, len(into)):
+        peaks, new_peaks = into[line, cell:], other[line, first:]
+        for i in range(size):
+            peaks[i] = _higher(peaks[i], new_peaks[i] if more[i] > 0 else np.nan)
+    for line in range(first_mean):
+        totals, new_totals = into[line, cell:], other[line, first:]
+        for i in range(size):
+            totals[i] += new_totals[i]
+
+
+@step
+def _about(shift: float, mean: float, variance: float, weight: float) -> tuple[float, float]:
+    """Σwd and Σwd² of values with a known mean and variance, with d = value - `shift`."""
+    gap = mean - shift
+    return (weight * gap, weight * (variance + gap * gap)) if weight > 0 else (0.0, 0.0)
+
+
+@kernel
+def merge(into: Array, other: Array, cells: Array, lines: tuple[int, int, int]) -> None:
+    """Merge each column of moments into the column that `cells` gives; none if that is negative.
+
+    The lines are sums, then pairs of mean and variance, then peaks. `lines` gives the position of
+    the weight, of the first mean and of the first peak.
+    """
+    first = 0
+    while first < cells.size:
+        end = first + 1
+        while end < min(cells.size, first + TILE) and cells[end] == cells[end - 1] + 1 > 0:
+            end += 1
+        if cells[first] >= 0:
+            _merge_neighbours(into, other, cells[first], first, end - first, lines)
+        first = end
