@@ -185,7 +185,7 @@ def test_an_impossible_member_or_step_is_an_error(chunks, metric):
     blown_up, mislabelled = grid(members=50), grid(members=2)
     blown_up["forecast"][7, 3, 2, :] = 100
     mislabelled["observation"][9] += 273.15
-    for pairs, words in ((blown_up, "forecast has impossible"), (mislabelled, "Most observations")):
+    for pairs, words in ((blown_up, "forecast holds the"), (mislabelled, "mostly impossible")):
         with pytest.raises(ValueError, match=words):
             (pairs.chunk(chunks) if chunks else pairs).verify.run(metric).compute()
     assert blown_up.verify.run(metric, mask=blown_up.time != blown_up.time[3]) > 0
