@@ -4,26 +4,18 @@ The library says once where the chunks lie. Any thread can then fetch and inflat
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from itertools import product
 from math import prod
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from oceanverify.io.storage.chunked import ChunkedArray, ChunkIndex
 from oceanverify.io.storage.classic import StridedVariable
 from oceanverify.io.storage.files import File, LocalFile
-from oceanverify.io.storage.source import (
-    SMALL,
-    Box,
-    LazyArray,
-    Positions,
-    box_shape,
-    chunk_overlaps,
-    groups_of,
-)
+from oceanverify.io.storage.source import SMALL, LazyArray
 
 if TYPE_CHECKING:
     import h5py
@@ -34,7 +26,7 @@ MOST_INDEXED_CHUNKS = 10**7
 
 
 @dataclass
-class ChunkedVariable(LazyArray):
+class Hdf5Chunks(ChunkedArray):
     """Values that lie in a file as chunks, deflated or not."""
 
     file: File
@@ -49,62 +41,29 @@ class ChunkedVariable(LazyArray):
     def __post_init__(self) -> None:
         self.dtype = self.stored_dtype.newbyteorder("=")
 
-    def read(self, box: Box) -> np.ndarray:
-        along_axes = map(chunk_overlaps, box, self.chunk_shape)
-        overlaps = [tuple(zip(*overlap, strict=True)) for overlap in product(*along_axes)]
-        ranges = [tuple(self.ranges[position].tolist()) for position, _, _ in overlaps]
-        chunks = map(self._unpack, self.file.read(ranges))
-        if len(overlaps) == 1:
-            (chunk,), ((_, in_chunk, _),) = chunks, overlaps
-            return np.require(chunk[in_chunk], self.dtype, "W")
-        values = np.empty(box_shape(box), self.dtype)
-        for chunk, (_, in_chunk, in_box) in zip(chunks, overlaps, strict=True):
-            values[in_box] = chunk[in_chunk]
-        return values
+    def fetch(self, indices: Sequence[ChunkIndex]) -> Iterator[bytes]:
+        return self.file.read([tuple(self.ranges[index].tolist()) for index in indices])
 
-    def pick(self, positions: Positions) -> np.ndarray:
-        """Only the wanted values are assembled, which costs far less than a whole chunk."""
-        numbers, offsets = np.zeros((2, positions[0].size), "i8")
-        for along, length, count in zip(
-            positions, self.chunk_shape, self.ranges.shape, strict=False
-        ):
-            number = along // length if count > 1 else 0
-            numbers = numbers * count + number if count > 1 else numbers
-            offsets = offsets * length + (along - number * length) if length > 1 else offsets
-        groups = groups_of(numbers)
-        ranges = [tuple(self.ranges.reshape(-1, 2)[number].tolist()) for number, _ in groups]
-        values = np.empty(offsets.size, self.dtype)
-        for (_, which), stored in zip(groups, self.file.read(ranges), strict=True):
-            if not stored:
-                values[which] = self.fill
-            elif SHUFFLE in self.filters:
-                planes = self._inflate(stored).reshape(self.dtype.itemsize, -1)
-                values[which] = self._unshuffle(planes.take(offsets[which], axis=1))
-            else:
-                values[which] = self._inflate(stored).view(self.stored_dtype)[offsets[which]]
-        return values
-
-    def _unpack(self, stored: bytes) -> np.ndarray:
-        if not stored:
-            return np.broadcast_to(self.fill, self.chunk_shape)
-        data = self._inflate(stored)
-        if SHUFFLE in self.filters:
-            return self._unshuffle(data.reshape(self.dtype.itemsize, -1)).reshape(self.chunk_shape)
-        return data.view(self.stored_dtype).reshape(self.chunk_shape)
-
-    def _inflate(self, stored: bytes) -> np.ndarray:
+    def unpack(self, stored: bytes, offsets: np.ndarray | slice) -> np.ndarray:
         import deflate
 
-        size = self.dtype.itemsize * prod(self.chunk_shape)
-        data = deflate.zlib_decompress(stored, size) if self.filters else stored
-        return np.frombuffer(data, "u1").reshape(size)
+        count = prod(self.chunk_shape)
+        if not stored:
+            return np.broadcast_to(self.fill, count)[offsets]
+        size = count * self.dtype.itemsize
+        data = np.frombuffer(
+            deflate.zlib_decompress(stored, size) if self.filters else stored, "u1"
+        )
+        if SHUFFLE not in self.filters:
+            return data.view(self.stored_dtype).reshape(count)[offsets]
+        planes = data.reshape(self.dtype.itemsize, count)
+        return self._unshuffle([plane[offsets] for plane in planes])
 
-    def _unshuffle(self, planes: np.ndarray) -> np.ndarray:
+    def _unshuffle(self, planes: list[np.ndarray]) -> np.ndarray:
         """Values from HDF5's shuffled form: all their first bytes, then all their second ones."""
         from oceanverify.io.storage.kernels import unshuffle
 
-        width, count = planes.shape
-        words = np.empty(count, f"u{width}")
+        words = np.empty(planes[0].size, f"u{len(planes)}")
         unshuffle(tuple(planes[::-1] if self.stored_dtype.str[0] == ">" else planes), words)
         return words.view(self.dtype)
 
@@ -162,7 +121,7 @@ def _stored_name(root: "h5py.h5f.FileID", name: str) -> bytes:
     return renamed if root.links.exists(renamed) else name.encode()
 
 
-def _index_chunks(file: File, dataset: "h5py.h5d.DatasetID") -> ChunkedVariable | None:
+def _index_chunks(file: File, dataset: "h5py.h5d.DatasetID") -> Hdf5Chunks | None:
     from h5py import h5s
 
     properties = dataset.get_create_plist()
@@ -188,4 +147,4 @@ def _index_chunks(file: File, dataset: "h5py.h5d.DatasetID") -> ChunkedVariable 
     ranges = np.zeros((*counts, 2), "i8")
     positions = np.array([chunk.chunk_offset for chunk in chunks]) // chunk_shape
     ranges[tuple(positions.T)] = [(chunk.byte_offset, chunk.size) for chunk in chunks]
-    return ChunkedVariable(file, dataset.shape, chunk_shape, fill.dtype, filters, fill[0], ranges)
+    return Hdf5Chunks(file, dataset.shape, chunk_shape, fill.dtype, filters, fill[0], ranges)

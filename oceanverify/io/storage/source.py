@@ -80,17 +80,6 @@ def box_shape(box: Box) -> tuple[int, ...]:
     return tuple(part.stop - part.start for part in box)
 
 
-def chunk_overlaps(part: slice, length: int) -> list[tuple[int, slice, slice]]:
-    """For each chunk along an axis: its number, and the overlap within it and within `part`."""
-    overlaps = []
-    for number in range(part.start // length, -(-part.stop // length)):
-        origin = number * length
-        start, stop = max(part.start, origin), min(part.stop, origin + length)
-        in_chunk = slice(start - origin, stop - origin)
-        overlaps.append((number, in_chunk, slice(start - part.start, stop - part.start)))
-    return overlaps
-
-
 def groups_of(numbers: np.ndarray) -> list[tuple[int, np.ndarray | slice]]:
     """Each distinct number, with the places at which it stands."""
     lowest, highest = int(numbers.min()), int(numbers.max())

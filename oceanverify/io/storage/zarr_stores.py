@@ -5,31 +5,36 @@ import os
 import struct
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
+from math import prod
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from oceanverify.description import quantity_of
+from oceanverify.io.storage.chunked import ChunkedArray, ChunkIndex, chunk_overlaps
 from oceanverify.io.storage.files import UnreadableError, naming_file
 from oceanverify.io.storage.packing import FILLS
 from oceanverify.io.storage.remote import Address
-from oceanverify.io.storage.source import Attrs, Box, Field, LazyArray, Source, chunk_overlaps
+from oceanverify.io.storage.source import Attrs, Box, Field, LazyArray, Source
 
 if TYPE_CHECKING:
+    import numcodecs.abc
     import zarr
 
 Reply = TypeVar("Reply")
 
 MARKERS = ("zarr.json", ".zgroup")
+USUAL_COMPRESSORS = ("blosc", "gzip", "zlib", "zstd")
 
 
 @dataclass
 class ZarrVariable(LazyArray):
-    """One array of one store."""
+    """One array of one store, read through the Zarr library."""
 
     store: str | Address
     version: object
@@ -59,13 +64,93 @@ class ZarrVariable(LazyArray):
         values = self._fetch(whole)
         for overlap in product(*map(chunk_overlaps, whole, self.chunk_shape)):
             chunk = values[tuple(in_whole for _, _, in_whole in overlap)]
-            if chunk.size > 1 and not chunk.flat[0] and not chunk.any():
+            if _is_blank(chunk):
                 chunk[...] = self.unwritten
         inner = zip(box, whole, strict=True)
         return values[tuple(slice(a.start - b.start, a.stop - b.start) for a, b in inner)]
 
     def _fetch(self, box: Box) -> np.ndarray:
         return np.asarray(_attempt(self.store, partial(self.array.__getitem__, box)), self.dtype)
+
+
+@dataclass
+class ZarrChunks(ChunkedArray):
+    """An array on disk, with a file for each chunk. The library takes twice as long to read it."""
+
+    folder: str
+    version: object
+    key: str
+    """The name of a chunk's file, with a place for each of its indices."""
+    shape: tuple[int, ...]
+    chunk_shape: tuple[int, ...]
+    dtype: np.dtype
+    compressor: "numcodecs.abc.Codec | None"
+    fill: object
+    unwritten: object
+
+    def __dask_tokenize__(self) -> str:
+        return repr(self)
+
+    def fetch(self, indices: Sequence[ChunkIndex]) -> Iterator[bytes]:
+        for index in indices:
+            with naming_file(self.folder):
+                try:
+                    stored = Path(self.folder, self.key.format(*index)).read_bytes()
+                    if not stored:
+                        raise EOFError("one of its chunks is empty")
+                except FileNotFoundError:
+                    os.stat(self.folder)  # a store that has gone is not one of unwritten chunks
+                    stored = b""
+            yield stored
+
+    def unpack(self, stored: bytes, offsets: np.ndarray | slice) -> np.ndarray:
+        count = prod(self.chunk_shape)
+        values = np.broadcast_to(np.array(self.fill, self.dtype), count)
+        if stored:
+            with naming_file(self.folder):
+                data = self.compressor.decode(stored) if self.compressor else stored
+                values = np.frombuffer(data, self.dtype).reshape(count)
+        if self.unwritten is not None and _is_blank(values):
+            values = np.broadcast_to(np.array(self.unwritten, self.dtype), count)
+        return values[offsets]
+
+
+def _is_blank(chunk: np.ndarray) -> bool:
+    return chunk.size > 1 and not chunk.flat[0] and not chunk.any()
+
+
+def _as_chunk_files(variable: ZarrVariable) -> ZarrChunks | None:
+    """None for a remote or sharded array, or one whose chunks take more than decompressing."""
+    import numcodecs
+    from zarr.codecs import BytesCodec
+
+    array, folder = variable.array, variable.store
+    if array.metadata.zarr_format == 2:
+        is_plain = array.order == "C"
+        names = [codec.codec_id for codec in array.compressors]  # type: ignore[union-attr]
+    else:
+        is_plain = isinstance(array.serializer, BytesCodec) and array.serializer.endian in (
+            None,
+            BytesCodec().endian,
+        )
+        names = [codec.to_dict()["name"] for codec in array.compressors]  # type: ignore[union-attr]
+    is_numbers = array.dtype.kind in "fiu" and array.dtype.isnative and is_plain
+    if not isinstance(folder, str) or not is_numbers or array.shards or array.filters:
+        return None
+    if len(names) > 1 or not set(names) <= set(USUAL_COMPRESSORS):
+        return None
+    first_key = array.metadata.encode_chunk_key((0,) * array.ndim)
+    return ZarrChunks(
+        os.path.join(folder, array.path),
+        variable.version,
+        first_key.replace("0", "{}", array.ndim),
+        array.shape,
+        array.chunks,
+        array.dtype,
+        numcodecs.get_codec({"id": names[0]}) if names else None,
+        array.fill_value or 0,
+        variable.unwritten,
+    )
 
 
 def read_zarr(store: str | Address) -> Source:
@@ -88,7 +173,7 @@ def read_zarr(store: str | Address) -> Source:
         versions.append(version)
         own = _with_fill_value(array, own)
         variable = ZarrVariable(store, version, array, _unwritten(name, array, own))
-        fields[name] = Field(tuple(dims), variable, own)  # type: ignore[arg-type]
+        fields[name] = Field(tuple(dims), _as_chunk_files(variable) or variable, own)  # type: ignore[arg-type]
     return Source(
         _shown(store),
         fields,
