@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from numba.core.caching import FunctionCache
 from numba.core.cpu import CPUContext
+from numba.core.dispatcher import Dispatcher
 from numba.core.runtime import rtsys
 from numpy.lib.stride_tricks import as_strided
 
@@ -97,8 +98,10 @@ def _compile(
         names = names | {"formula": inlined, "ARGUMENTS": formula.co_argcount}
     copy = types.FunctionType(function.__code__, names)
     copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(identity.encode()).hexdigest()[:12]}"
+    compiled = _njit(copy, no_cfunc_wrapper=True)
+    if not isinstance(compiled, Dispatcher):  # NUMBA_DISABLE_JIT is set, for debugging
+        return copy
     try:
-        compiled = _njit(copy, no_cfunc_wrapper=True)
         compiled._cache = _QuickCache(copy)
         compiled.compile(signature)
         compiled.disable_compile()

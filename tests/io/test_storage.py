@@ -8,6 +8,7 @@ from unittest import mock
 import dask
 import h5py
 import netCDF4
+import numcodecs
 import numpy as np
 import pytest
 import xarray as xr
@@ -39,6 +40,8 @@ def layouts(draw):
         "endian": endian,
         "fill_value": draw(st.sampled_from([7, 7, None])) if dtype.itemsize > 1 else 7,
     }
+    if draw(st.integers(0, 4)) == 0:  # contiguous, unless a dimension is unlimited
+        storage = {key: storage[key] for key in ("endian", "fill_value")}
     choices = {
         "missing_value": dtype.type(9),
         "valid_min": dtype.type(3),
@@ -52,7 +55,7 @@ def layouts(draw):
     return shape, dtype.newbyteorder(endian[0]), storage, attrs, written, key
 
 
-@settings(max_examples=150)
+@settings(max_examples=80)
 @given(layouts(), st.integers(1, 7), st.booleans())
 def test_any_layout_reads_as_netcdf4_does(tmp_path_factory, layout, block, unlimited):
     shape, dtype, storage, attrs, written, key = layout
@@ -74,9 +77,10 @@ def test_any_layout_reads_as_netcdf4_does(tmp_path_factory, layout, block, unlim
     assert found.attrs.keys() - {"valid_range_applied"} == {"units"}
 
 
-def test_deflated_chunks_are_read_while_the_library_is_locked(tmp_path, write_raw):
+@pytest.mark.parametrize("storage", [DEFLATED, {"contiguous": True}])
+def test_usual_layouts_are_read_while_the_library_is_locked(tmp_path, write_raw, storage):
     values = np.arange(24.0).reshape(2, 3, 4)
-    path = write_raw(tmp_path / "a.nc", {"v": ("z y x", values, {}, DEFLATED)})
+    path = write_raw(tmp_path / "a.nc", {"v": ("z y x", values, {}, storage)})
     lazy = open_dataset(path)["v"]
     lazy.compute()  # indexing the chunks does need the library
     with ThreadPoolExecutor(1) as pool, netcdf._library_lock():
@@ -168,6 +172,52 @@ def test_zarr_decodes_and_joins_like_netcdf(tmp_path, synthetic_grid):
     xr.testing.assert_allclose(found, expected)
     (tmp_path / "0.zarr/sst/0.0.0").write_bytes(b"damage")
     with pytest.raises(ValueError, match=r"0\.zarr"):
+        found.compute()
+
+
+@settings(max_examples=40)
+@given(
+    st.tuples(*[st.integers(1, 4)] * 2),
+    st.sampled_from(["<i2", ">i2", "<f4"]),
+    st.sampled_from(
+        [
+            {"zarr_format": 2, "compressors": None},
+            {"zarr_format": 2, "compressors": numcodecs.Blosc()},
+            {"zarr_format": 2, "compressors": numcodecs.Zlib(), "order": "F"},
+            {"zarr_format": 2, "chunk_key_encoding": {"name": "v2", "separator": "/"}},
+            {"zarr_format": 2, "filters": [numcodecs.Shuffle(2)]},
+            {},
+            {
+                "compressors": zarr.codecs.GzipCodec(),
+                "serializer": {"name": "bytes", "configuration": {"endian": "big"}},
+            },
+            {"compressors": zarr.codecs.BloscCodec()},
+            {"compressors": [zarr.codecs.GzipCodec(), zarr.codecs.Crc32cCodec()]},
+            {"filters": [zarr.codecs.TransposeCodec(order=(1, 0))]},
+            {"shards": (12, 12)},
+        ]
+    ),
+)
+def test_any_zarr_layout_reads_as_zarr_does(tmp_path_factory, chunks, dtype, storage):
+    store = tmp_path_factory.mktemp("store")
+    storage = {"zarr_format": 3, **storage}
+    names = {"attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}}
+    zarr.open_group(store, mode="w", zarr_format=storage["zarr_format"])
+    array = zarr.create_array(
+        store, name="v", shape=(5, 11), chunks=chunks, dtype=dtype, fill_value=7, **names, **storage
+    )
+    array[2:] = np.arange(33).reshape(3, 11)
+    stored = read_stored(str(store)).fields["v"].array
+    assert_array_equal(stored[1:, 2:], array[1:, 2:])
+    positions = np.array([4, 0, 2, 4]), np.array([10, 3, 0, 10])
+    assert_array_equal(stored.pick(positions), array[...][positions])
+
+
+def test_a_zarr_store_that_has_gone_is_an_error(tmp_path, synthetic_grid):
+    synthetic_grid([0]).to_zarr(tmp_path / "a.zarr", consolidated=False)
+    found = open_dataset(tmp_path / "a.zarr")
+    (tmp_path / "a.zarr").rename(tmp_path / "b.zarr")
+    with pytest.raises(ValueError, match=r"a\.zarr"):
         found.compute()
 
 

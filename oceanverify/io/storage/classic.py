@@ -20,7 +20,6 @@ from oceanverify.io.storage.source import Attrs, Box, Field, LazyArray, Source, 
 TYPE_CODES = "i1 S1 >i2 >i4 >f4 >f8 u1 >u2 >u4 >i8 >u8"
 DTYPES = dict(enumerate(map(np.dtype, TYPE_CODES.split()), start=1))
 ITEM_SIZES = {code: dtype.itemsize for code, dtype in DTYPES.items()}
-NATIVE = {dtype: dtype.newbyteorder("=") for dtype in DTYPES.values()}
 # Rows are read together, with what lies between them, if that wastes this little on each.
 LARGEST_GAP, LONGEST_READ = 2**15, 2**22
 USUAL_HEADER = 2**15
@@ -38,7 +37,7 @@ class StridedVariable(LazyArray):
     """The distance between steps along the first axis, where other variables lie between."""
 
     def __post_init__(self) -> None:
-        self.dtype = NATIVE[self.stored_dtype]
+        self.dtype = self.stored_dtype.newbyteorder("=")
         self.chunk_shape = (1,) * len(self.shape)
         self.is_remote = type(self.file) is not LocalFile
 
@@ -198,12 +197,12 @@ class Header:
             if dtype.kind == "S":
                 attrs[name] = value.decode(errors="replace").replace("\0", "")
             else:
-                numbers = np.frombuffer(value, dtype).astype(NATIVE[dtype])
+                numbers = np.frombuffer(value, dtype).astype(dtype.newbyteorder("="))
                 numbers.flags.writeable = False  # other files may share them
                 attrs[name] = numbers[0] if numbers.size == 1 else numbers
         return attrs
 
-    def _end_of_attributes(self, place: int) -> int:
+    def end_of_attributes(self, place: int) -> int:
         data, count, tagged = self.data, self.count_form.unpack_from, self.tagged_form.unpack_from
         count_size, tagged_size = self.count_form.size, self.tagged_form.size
         _, attributes = tagged(data, place)
@@ -219,7 +218,7 @@ class Header:
         data, start, size = self.data, self.place, self.count_form.size
         place = start + size + (self.count_form.unpack_from(data, start)[0] + 3 & -4)
         place += size + size * self.count_form.unpack_from(data, place)[0]
-        end = self._end_of_attributes(place)
+        end = self.end_of_attributes(place)
         # Between the type and the offset is the size, which overflows for large variables.
         code, _, offset = self.storage_form.unpack_from(data, end)
         name, numbers, attrs = _parse_description(data[start:end], self.version)

@@ -13,13 +13,19 @@ from xarray.backends.locks import HDF5_LOCK, NETCDFC_LOCK
 from oceanverify.io.storage.files import File, LocalFile, UnreadableError, naming_file
 from oceanverify.io.storage.hdf5 import locate_values, read_strings
 from oceanverify.io.storage.limits import IN_MEMORY, check_size
-from oceanverify.io.storage.source import Attrs, Box, Field, LazyArray, Positions, Source, is_small
+from oceanverify.io.storage.source import (
+    SMALL,
+    Attrs,
+    Box,
+    Field,
+    LazyArray,
+    Positions,
+    Source,
+    is_small,
+)
 
 if TYPE_CHECKING:
     import netCDF4
-
-SHORT = 2**16
-"""Values. Longer variables are worth locating, so that threads can read them without a lock."""
 
 
 @dataclass(frozen=True)
@@ -75,17 +81,21 @@ def read_netcdf4(file: File) -> Source:
         small = {name: field for name, field in source.fields.items() if is_small(name, field)}
         check_size(source, small, IN_MEMORY)
         for field in small.values():
-            if isinstance(field.array, NetcdfVariable):
+            is_long_axis = field.size > SMALL and field.array.dtype.kind in "fiu"
+            if isinstance(field.array, NetcdfVariable) and not is_long_axis:
                 field.array = field.array.read_from(root)
     return source
 
 
 def read_together(arrays: Mapping[str, LazyArray]) -> dict[str, np.ndarray]:
-    """The values of those that are short variables of one netCDF-4 file, for one opening of it."""
+    """The values of those that are short variables of one netCDF-4 file, for one opening of it.
+
+    Longer ones are worth locating, so that threads can read them without the library's lock.
+    """
     variables = {
         name: array
         for name, array in arrays.items()
-        if isinstance(array, NetcdfVariable) and not array.is_remote and prod(array.shape) <= SHORT
+        if isinstance(array, NetcdfVariable) and not array.is_remote and prod(array.shape) <= SMALL
     }
     if len(files := {variable.file for variable in variables.values()}) != 1:
         return {}

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -81,13 +81,8 @@ def expand(paths: Paths | xr.Dataset, storage_options: Mapping[str, object] | No
     return list(found.values())
 
 
-def read_stored(
-    origin: Origin, prune: Callable[[Source], Source] = lambda source: source
-) -> Source | LocalFile:
-    """The variables as they are stored; or the file itself, if it is text.
-
-    Of the variables that `prune` keeps, the small ones are read.
-    """
+def read_stored(origin: Origin) -> Source | LocalFile:
+    """The variables as they are stored, the small ones read; or the file itself, if it is text."""
     if isinstance(origin, xr.Dataset):
         source = read_dataset(origin)
     elif isinstance(origin, Address):
@@ -100,7 +95,6 @@ def read_stored(
         if (kind := _kind(file)) == "text":
             return file
         source = _read_file(file, kind)
-    source = prune(source)
     check_size(source, source.fields, LAZY)
     check_size(source, [n for n, f in source.fields.items() if is_axis_or_text(n, f)], IN_MEMORY)
     check_chunk_sizes(source)
