@@ -14,6 +14,7 @@ from numba.core.caching import FunctionCache
 from numba.core.cpu import CPUContext
 from numba.core.dispatcher import Dispatcher
 from numba.core.runtime import rtsys
+from numba.core.types import Type
 from numpy.lib.stride_tricks import as_strided
 
 Arguments = ParamSpec("Arguments")
@@ -87,7 +88,7 @@ def _kind(argument: object) -> object:
 
 @functools.cache
 def _compile(
-    function: Callable[..., Result], formula: types.CodeType | None, signature: tuple[object, ...]
+    function: Callable[..., Result], formula: types.CodeType | None, signature: tuple[Type, ...]
 ) -> Callable[..., Result]:
     processor = llvmlite.binding.get_host_cpu_name(), llvmlite.binding.get_host_cpu_features()
     identity = f"{signature}{processor[0]}{processor[1].flatten()}"
@@ -102,7 +103,7 @@ def _compile(
     if not isinstance(compiled, Dispatcher):  # NUMBA_DISABLE_JIT is set, for debugging
         return copy
     try:
-        compiled._cache = _QuickCache(copy)
+        compiled._cache = _QuickCache(copy)  # type: ignore[attr-defined]
         compiled.compile(signature)
         compiled.disable_compile()
     except (RuntimeError, OSError):  # nowhere to write, or no space

@@ -112,6 +112,8 @@ def test_leads_are_durations_and_wave_periods_are_not(decoded):
         ("2020-01-01 06:00:00 0:00", "2020-01-01T06"),
         ("2020-1-1 6:0:0.0 10:00", "2019-12-31T20"),
         ("2020-01-01 06:00 -6", "2020-01-01T12"),
+        ("2020-01-01_12-30-00", "2020-01-01T12:30"),
+        ("13/01/2020 06:00 +01:00 (UTC)", "2020-01-13T05"),
         ("2020-01-01 -0330", "2020-01-01T03:30"),
         ("2020-01-01T06:00:00 UTC+1", "2020-01-01T05"),
         ("2020-01-01_06:00:00 +0000 UTC", "2020-01-01T06"),
@@ -122,9 +124,17 @@ def test_time_zones_of_epochs(decoded, epoch, expected):
     assert decoded([0.0], {"units": f"hours since {epoch}"}).values == np.datetime64(expected)
 
 
-def test_a_named_time_zone_is_not_taken_for_utc(decoded):
-    with pytest.raises(ValueError, match="EST"):
-        decoded([0.0], {"units": "hours since 2020-01-01 00:00 EST"}, "time")
+@pytest.mark.parametrize(
+    "epoch",
+    [
+        *(f"2020-01-01 {end}" for end in ("00:00 EST", "00:00 MSK", "06:00 PM", "noon", "1200")),
+        "2020/01/01 00:00 Europe/Paris",
+        "02-03-1950",
+    ],
+)
+def test_an_epoch_is_understood_whole_or_refused(decoded, epoch):
+    with pytest.raises(ValueError, match=epoch):
+        decoded([0.0], {"units": f"hours since {epoch}"}, "time")
 
 
 @pytest.mark.parametrize(("clock", "expected"), [("00", "2000-01-01T06"), ("12", "2000-01-01T18")])

@@ -64,13 +64,15 @@ def _decode_numbers(path: str, name: str, field: Field, kind: str | None) -> Fie
     timeless = {key: value for key, value in attrs.items() if key not in TIME_ENCODING}
     if dated:
         units, calendar = attrs["units"], str(attrs.get("calendar") or "standard").strip().lower()
+        calendar = calendar.replace("gregorian_proleptic", "proleptic_gregorian")  # ROMS's spelling
         try:
             return _apply(field, Dates(packing, units, calendar), timeless)
         except (ValueError, OverflowError) as error:
             if field.dims == (name,) or kind == "time":
                 raise ValueError(
                     f"Cannot read the times {name!r} in {path}, with units {units!r} and calendar"
-                    f" {calendar!r}. Give them CF units, such as 'days since 1950-01-01'."
+                    f" {calendar!r}. Give them CF units, such as"
+                    " 'days since 1950-01-31 18:00 +01:00'."
                 ) from error
     elif (seconds := seconds_in(attrs.get("units"))) and _is_duration(name, field, kind):
         return _apply(field, Durations(packing, seconds), timeless)

@@ -24,17 +24,23 @@ SECONDS = {
 }
 SINCE = re.compile(r"\s*(\w+)\s+since\s+(\S.*?)\s*$", re.IGNORECASE)
 EPOCH = re.compile(
-    r"""(?P<date>-?\d+-\d+-\d+)
-    (?:[T_\s]+(?P<hour>\d\d?)(?::\s?(?P<minute>\d\d?)(?::\s?(?P<second>\d\d?(?:\.\d*)?))?)?(?!\d))?
+    r"""(?P<date> -?\d+[-/.]\d+[-/.]\d+ | \d\d?[-\ ][a-z]{3}[-\ ]\d{4} | \d{8} | \d{4}(?:-\d\d?)?$ )
+    (?:[T_\s]+ (?P<hour>\d\d?)
+        (?: (?P<mark>:|[-.](?=\d\d[-.]))\s?(?P<minute>\d\d?)
+            (?: (?P=mark)\s?(?P<second>\d\d?(?:\.\d*)?) )?
+        )? h? (?!\d)
+    )?
     \s*(?:Z|UTC?|GMT)?
-    \s*(?:(?P<sign>[+-]?)(?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)?)?
-    (?P<rest>[^!]*)""",  # ADCIRC ends its units with a comment after "!"
+    # UDUNITS allows a zone with no sign, after a time of day.
+    \s*(?: (?P<sign>[+-]|(?(hour)|(?!))) (?P<zone_hours>\d\d?):?(?P<zone_minutes>\d\d)? )?
+    (?:[\s:.0()]|UTC|GMT|Z)*
+    (?:!.*)?  # ADCIRC ends its units with a comment""",
     re.IGNORECASE | re.VERBOSE,
 )
+YEAR_LAST = re.compile(r"(\d\d?)\D(\d\d?)\D\d{4}")
 JULIAN_DAYS = re.compile(r"\s*days\s+since\s+-471[23]-0?1-0?1(?!\d)", re.IGNORECASE)
 JULIAN_DAY_OF_1970 = 2440588
 NO_COUNT = np.float64(2**63)  # xarray writes a missing date as the lowest int64
-UNKNOWN_ZONE = re.compile(r"[1-9]|\b(?!GMT)[A-Z]{2,4}T\b|(?i:local)")
 
 
 def counts_from_date(attrs: Attrs) -> bool:
@@ -150,13 +156,13 @@ def _modern_dates(counts: np.ndarray, unit: str, epoch: str, zone: timedelta) ->
 def _split_zone(epoch: str) -> tuple[str, timedelta]:
     """The epoch's date and time, and how far its zone is ahead of UTC.
 
-    UDUNITS allows a zone with no sign. pandas reads it as the time of day; cftime ignores it.
+    pandas and cftime pass over what they do not understand, such as a zone's name or "PM".
     """
-    parts = EPOCH.match(epoch)
+    parts = EPOCH.fullmatch(epoch)
     if parts is None:
-        return epoch, timedelta()
-    if UNKNOWN_ZONE.search(parts["rest"]):
-        raise ValueError(f"the time zone {parts['rest']!r} is not known")
+        raise ValueError(f"the epoch {epoch!r} is not understood")
+    if (days := YEAR_LAST.fullmatch(parts["date"])) and 12 >= int(days[1]) != int(days[2]) <= 12:
+        raise ValueError(f"the epoch {epoch!r} may have its day or its month first")
     hour, minute, second = (parts[unit] or "0" for unit in ("hour", "minute", "second"))
     whole, _, fraction = second.partition(".")
     clock = f"{hour:0>2}:{minute:0>2}:{whole:0>2}" + (f".{fraction}" if fraction.strip("0") else "")
