@@ -24,6 +24,7 @@ def decoded(tmp_path, write_raw):
         (np.float32([1, 2, 3]), {"missing_value": np.float32([1, 3])}, [NAN, 2, NAN]),
         (np.float32([-1, 0.1, 41]), {"valid_min": "0", "valid_max": "0.1"}, [NAN, 0.1, NAN]),
         (np.float32([1, 2]), {"valid_min": 0.0, "valid_max": 0.0}, [1, 2]),
+        (np.int16([5, -99]), {"Scale_Factor": 0.1, "FillValue": -99}, [0.5, NAN]),
         (np.int16([1, -32767]), {"units": "cm"}, [1, NAN]),
         (np.int8([1, -127]), {"units": "cm"}, [1, -127]),
         (np.int16([0, 5]), {"missing_value": 1e37, "scale_factor": 2.0}, [0, 10]),
@@ -165,3 +166,9 @@ def test_codes_among_ice_fractions_are_missing(decoded, attrs):
 def test_unsigned_seconds(decoded):
     attrs = {"units": "seconds since 1970-01-01", "_Unsigned": "true"}
     assert decoded(np.int32([-(2**31)]), attrs).values == np.datetime64("2038-01-19T03:14:08")
+
+
+@pytest.mark.parametrize("scale", ["0,01", "1/100", [0.1, 0.2]])
+def test_a_scale_that_is_not_one_number_is_refused(decoded, scale):
+    with pytest.raises(ValueError, match="'v' has the scale_factor"):
+        decoded(np.int16([1, 2]), {"scale_factor": scale})

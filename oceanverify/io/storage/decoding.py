@@ -12,6 +12,11 @@ from oceanverify.io.storage.times import Dates, Durations, counts_from_date, sec
 
 # What libraries note about how they stored a variable.
 STORAGE_NOTES = ("_ChunkSizes", "_Encoding", "_Netcdf4Dimid", "_Netcdf4Coordinates")
+CF_SPELLINGS = {
+    "scalefactor": "scale_factor",
+    "addoffset": "add_offset",
+    **dict.fromkeys(("fillvalue", "missingvalue", "badvalue", "nodatavalue"), "missing_value"),
+}
 TIME_ENCODING = ("units", "calendar", "dtype")
 LONGEST_FIXED_TEXT = 16
 """Longer text is held as objects. NumPy would pad every element to the longest."""
@@ -23,7 +28,7 @@ def decode(source: Source) -> Source:
     string_dims = _string_dims(source)
     fields = {}
     for name, field in source.fields.items():
-        attrs = {key: value for key, value in field.attrs.items() if key not in STORAGE_NOTES}
+        attrs = _in_cf_spelling(field.attrs)
         owner = parents.get(name, name)
         kind = _axis_kind(owner, source.fields[owner])
         parent = source.fields[owner].attrs if name in parents else {}
@@ -39,6 +44,16 @@ def decode(source: Source) -> Source:
         elif field.array.dtype.kind != "V":  # compound types hold nothing to verify
             fields[name] = field
     return replace(source, fields=fields)
+
+
+def _in_cf_spelling(attrs: Attrs) -> Attrs:
+    """Without notes on storage, and with `Scale_Factor` or `FillValue` under their CF names."""
+    kept = {key: value for key, value in attrs.items() if key not in STORAGE_NOTES}
+    for key in list(kept):
+        name = CF_SPELLINGS.get(str(key).lower().replace("_", ""))
+        if name and name not in kept and key != "_FillValue":
+            kept[name] = kept.pop(key)
+    return kept
 
 
 def _axis_kind(name: str, field: Field) -> str | None:

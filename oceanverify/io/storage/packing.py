@@ -70,6 +70,9 @@ def plan_packing(
     written = dtype.newbyteorder("=")
     stored = _with_declared_sign(written, attrs)
     scale, offset = _number(attrs, "scale_factor", 1.0), _number(attrs, "add_offset", 0.0)
+    for key in SCALING:
+        if key in attrs and str(attrs[key]).strip() and len(set(_numbers(attrs, key))) != 1:
+            raise ValueError(f"{name!r} has the {key} {attrs[key]!r}. Make that one number.")
     packed = (scale, offset) != (1.0, 0.0)
     coded = is_flag(name, attrs) or any(key in attrs for key in CODES)
     kept = {k: v for k, v in attrs.items() if k not in (*FILLS, *LIMITS, *SCALING, "_Unsigned")}
