@@ -1,17 +1,19 @@
 """The points of one file, and how those of several are joined along `obs`."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
-from oceanverify.description import quantity_of
-from oceanverify.io.agreement import check_units, same_values, shared_attrs
+from oceanverify.io.agreement import agreed_attrs, same_values, shared_attrs
 from oceanverify.io.samples import RUN, Variables, equal_stretches, is_text
 from oceanverify.io.storage.source import Attrs, missing_value
 from oceanverify.qc import is_flag, recognise
 from oceanverify.spelling import typed
+
+Held = list[tuple[str, xr.Variable]]
+"""One variable in each part that has it, with the path of that part."""
 
 DATA_MODES = ("best", "raw", "delayed")
 PURPOSES = {"data_mode": "files with data modes, such as Argo's", "position": "fixed stations"}
@@ -108,7 +110,7 @@ def join(parts: Sequence[Points]) -> Points:
     if len(parts) == 1:
         return parts[0]
     undecided = frozenset.intersection(*(part.undecided for part in parts))
-    holders: dict[str, list[tuple[str, xr.Variable]]] = {}
+    holders: dict[str, Held] = {}
     for part in parts:
         if doubtful := part.undecided - undecided:
             raise ValueError(
@@ -128,16 +130,14 @@ def join(parts: Sequence[Points]) -> Points:
     )
 
 
-def _join_variable(
-    parts: Sequence[Points], name: str, held: list[tuple[str, xr.Variable]]
-) -> xr.Variable:
-    _check_agreement(name, dict(held))
+def _join_variable(parts: Sequence[Points], name: str, held: Held) -> xr.Variable:
+    attrs = _joined_attrs(name, held)
+    _check_shapes(name, held)
     first, *others = variables = [variable for _, variable in held]
     if first.ndim and not _varies(first):  # it labels another dimension
         return first
     if not first.ndim and len(held) == len(parts) and all(map(first.equals, others)):
         return first
-    attrs = _joined_attrs([variable.attrs for variable in variables])
     like = next((variable for variable in variables if is_text(variable.values)), first)
     if like is not first:
         attrs.pop("_FillValue", None)
@@ -146,11 +146,9 @@ def _join_variable(
     return xr.Variable((*first.dims[:-1], dim), values, attrs, fastpath=True)
 
 
-def _joined_attrs(each: list[Attrs]) -> Attrs:
-    """The first file's, unless that would say something untrue of the others."""
-    joined = dict(each[0])
-    for key in ("units", "standard_name"):
-        joined |= next(({key: attrs[key]} for attrs in each if key in attrs), {})
+def _joined_attrs(name: str, held: Held) -> Attrs:
+    each = [variable.attrs for _, variable in held]
+    joined = agreed_attrs(name, {path: variable.attrs for path, variable in held}) | each[0]
     for key in [key for key in joined if "datum" in key]:
         joined[key] = " or ".join(dict.fromkeys(str(attrs.get(key, "unknown")) for attrs in each))
     listings = dict.fromkeys(str(attrs.get("ancillary_variables", "")) for attrs in each)
@@ -173,48 +171,33 @@ def joined_values(parts: Sequence[Points], name: str, like: xr.Variable, dim: st
 
 def _filler(name: str, variable: xr.Variable) -> np.ndarray:
     """What stands for a variable in a file that lacks it."""
-    dtype, attrs, accepted = variable.dtype, variable.attrs, _accepted(name, variable)
-    if accepted and attrs.get("flag_role", "value") != "value":
-        # A file that flags its depths under another name must not lose them all to this flag.
-        return np.array(accepted[0], dtype)
-    if dtype.kind in "iu" and not is_flag(name, attrs):
+    dtype, attrs = variable.dtype, variable.attrs
+    if is_flag(name, attrs):
+        scheme = recognise(name, attrs)
+        if scheme and scheme.accepted and attrs.get("flag_role", "value") != "value":
+            # A file that flags its depths under another name must not lose them all to this flag.
+            return np.array(scheme.accepted[0], dtype)
+    elif dtype.kind in "iu":
         return np.array(np.nan)
     return np.array("" if is_text(variable.values) else missing_value(dtype, attrs), dtype)
 
 
-def _check_agreement(name: str, held: Mapping[str, xr.Variable]) -> None:
-    """`held` has the variable by the path of each file."""
-    check_units(name, {path: variable.attrs for path, variable in held.items()})
-    known: dict[str, tuple[object, str]] = {}
-    for path, variable in held.items():
-        for trait, value in _traits(name, variable).items():
-            first_value, first_path = known.setdefault(trait, (value, path))
-            if isinstance(value, np.ndarray) and isinstance(first_value, np.ndarray):
-                agrees = same_values(value, first_value)
-            else:
-                agrees = value == first_value
-            if not agrees:
-                raise ValueError(
-                    f"{first_path} and {path} cannot be joined: {name!r} has different {trait}."
-                    " Open them separately."
-                )
+def _check_shapes(name: str, held: Held) -> None:
+    (first_path, first), *others = held
+    for path, variable in others:
+        if _other_sizes(variable) != _other_sizes(first):
+            difference = "dimensions"
+        elif (first.dtype.kind == "M") != (variable.dtype.kind == "M"):
+            difference = "calendars or types"
+        elif first.ndim and not _varies(first) and not same_values(first.values, variable.values):
+            difference = "values"
+        else:
+            continue
+        raise ValueError(
+            f"{first_path} and {path} cannot be joined: {name!r} has different {difference}."
+            " Open them separately."
+        )
 
 
-def _traits(name: str, variable: xr.Variable) -> dict[str, object]:
-    """What must be the same in all files that have it, under the name that a message gives it."""
-    is_label = variable.ndim and not _varies(variable)
-    traits: dict[str, object] = {
-        "dimensions": variable.sizes if is_label else (variable.dims[:-1], variable.shape[:-1]),
-        "calendars or types": variable.dtype.kind == "M",
-        "flag schemes": _accepted(name, variable),
-    }
-    if is_label:
-        traits["values"] = variable.values
-    if "standard_name" in variable.attrs and (quantity := quantity_of(name, variable.attrs)):
-        traits |= {} if quantity.is_general else {"standard names": quantity.name}
-    return traits
-
-
-def _accepted(name: str, variable: xr.Variable) -> tuple | None:
-    scheme = recognise(name, variable.attrs) if is_flag(name, variable.attrs) else None
-    return scheme.accepted if scheme else None
+def _other_sizes(variable: xr.Variable) -> list[tuple[object, int]]:
+    return [(dim, size) for dim, size in variable.sizes.items() if dim not in ("obs", RUN)]

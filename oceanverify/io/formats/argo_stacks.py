@@ -7,7 +7,9 @@ would take many times longer than to read it.
 import struct
 from collections import deque
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import prod
 
 import numpy as np
@@ -79,97 +81,96 @@ def _traits(field: Field) -> tuple[object, ...]:
 
 
 class Templates:
-    """Reads classic files whose lists of variables were seen before, without parsing those."""
+    """Reads classic files whose headers have a known shape, without parsing those."""
 
     def __init__(self) -> None:
         self._known: deque[_Template] = deque(maxlen=MOST_TEMPLATES)  # the last used first
 
     def learn(self, example: SmallFile) -> None:
-        if (opened := _ClassicBytes.at(example.path)) is not None:
-            self._known.appendleft(_Template(example, opened))
+        if data := _classic_bytes(LocalFile.at(example.path)):
+            self._known.appendleft(_Template(example, data))
 
     def read(self, path: str) -> SmallFile | None:
         """None for any other file, and for a damaged one. The usual reader then has its turn."""
-        if not self._known or (opened := _ClassicBytes.at(path)) is None:
-            return None
-        for template in self._known:
-            if (file := template.read(opened)) is not None:
-                self._known.remove(template)
-                self._known.appendleft(template)
-                return file
+        with suppress(OSError, KeyError, struct.error):
+            if not self._known or not (data := _classic_bytes(file := LocalFile.at(path))):
+                return None
+            for template in self._known:
+                if small := template.read(file, data):
+                    self._known.remove(template)
+                    self._known.appendleft(template)
+                    return small
         return None
 
 
-@dataclass(frozen=True)
-class _ClassicBytes:
-    """A whole classic file, with its header read up to the list of variables."""
-
-    file: LocalFile
-    header: Header
-    sizes: dict[str, int]
-    attrs: Attrs
-
-    @classmethod
-    def at(cls, path: str) -> "_ClassicBytes | None":
-        try:
-            if (file := LocalFile.at(path)).size > MOST_BYTES:
-                return None
-            with file.open() as stream:
-                if (data := stream.read(4)) not in (b"CDF\1", b"CDF\2"):
-                    return None
-                data += stream.read(file.size)
-            header = Header(data, version=data[3], place=8)
-            sizes = {header.name(): header.count() for _ in header.entries()}
-            return cls(file, header, sizes, header.attributes())
-        except (OSError, KeyError, struct.error):
-            return None
+def _classic_bytes(file: LocalFile) -> bytes | None:
+    with file.open() as stream:
+        start = stream.read(4)
+        is_wanted = start in (b"CDF\1", b"CDF\2") and file.size <= MOST_BYTES
+        return start + stream.read(file.size) if is_wanted else None
 
 
 class _Template:
-    """One list of variables. Files that share it differ in its sizes and offsets alone."""
+    """The header of one file, with gaps for its sizes, offsets and global attributes."""
 
-    def __init__(self, example: SmallFile, opened: _ClassicBytes) -> None:
-        header, self.example = opened.header, example
-        self.start, self.dims = header.data[:4], list(opened.sizes)
+    def __init__(self, example: SmallFile, data: bytes) -> None:
+        self.example, self.version = example, data[3]
+        header = Header(data, self.version, place=8)
+        # In both forms, bytes that must match alternate with numbers that may differ.
+        form, dims, end = "8x", [], header.place
+        for _ in header.entries():
+            dims.append((header.name(), header.count()))
+            form, end = f"{form}{header.place - end - 4}sI", header.place
+        self.dims_form, self.dims = struct.Struct(f">{form}"), [name for name, _ in dims]
+        self.dims_text = self.dims_form.unpack_from(data)[::2]
         self.sizes = {d: n for f in example.fields.values() for d, n in _other_sizes(f).items()}
-        offset = header.storage_form.format[-1]
+
+        header.attributes()
         start = end = header.place
-        form, numbers = ">", {}
-        for number in header.entries():
-            numbers[header.variable(list(opened.sizes.items())).name] = number
-            # A description and a type, which must match; a size; and an offset.
-            form += f"{header.place - end - struct.calcsize(f'>4x{offset}')}s4x{offset}"
-            end = header.place
-        self.form = struct.Struct(form)
-        self.descriptions = self.form.unpack_from(header.data, start)[::2]
+        form, names, numbers = "", [], "4xI" if self.version == 1 else "4xQ"  # size and offset
+        for _ in header.entries():
+            names.append(header.variable(dims).name)
+            length = header.place - end - struct.calcsize(f">{numbers}")
+            form, end = f"{form}{length}s{numbers}", header.place
+        self.variables_form = struct.Struct(f">{form}")
+        self.variables_text = self.variables_form.unpack_from(data, start)[::2]
         # For each variable: its place in the list, how many of the dimensions of profiles and
         # levels it has, and its bytes for each of their elements.
         self.wanted = []
         for name, field in example.fields.items():
             others = _other_sizes(field)
             size = field.array.dtype.itemsize * prod(others.values())
-            self.wanted.append((name, numbers[name], len(field.dims) - len(others), size))
+            self.wanted.append((name, names.index(name), len(field.dims) - len(others), size))
 
-    def read(self, opened: _ClassicBytes) -> SmallFile | None:
-        data, place, sizes = opened.header.data, opened.header.place, opened.sizes
-        has_dims = list(sizes) == self.dims and self.sizes.items() <= sizes.items()
-        if not (has_dims and data.startswith(self.start) and place + self.form.size <= len(data)):
+    def read(self, file: LocalFile, data: bytes) -> SmallFile | None:
+        dims = self.dims_form.unpack_from(data)
+        if data[3] != self.version or dims[::2] != self.dims_text:
             return None
-        found = self.form.unpack_from(data, place)
+        sizes = dict(zip(self.dims, dims[1::2], strict=True))
         profiles, levels = sizes[PROFILES], sizes[LEVELS]
         # A length of 0 marks the unlimited dimension, along which values do not lie side by side.
-        if found[::2] != self.descriptions or not 0 < profiles * levels <= MOST_VALUES:
+        if not (0 < profiles * levels <= MOST_VALUES and self.sizes.items() <= sizes.items()):
             return None
-        offsets, elements, values = found[1::2], (1, profiles, profiles * levels), {}
+        start = self.dims_form.size
+        end = Header(data, self.version, start).end_of_attributes(start)
+        variables = self.variables_form.unpack_from(data, end)
+        if variables[::2] != self.variables_text:
+            return None
+        offsets, elements, values = variables[1::2], (1, profiles, profiles * levels), {}
         for name, number, ndim, size in self.wanted:
-            if (end := offsets[number] + size * elements[ndim]) > len(data):
+            if (stop := offsets[number] + size * elements[ndim]) > len(data):
                 return None
-            values[name] = data[offsets[number] : end]
-        file, like = opened.file, self.example
+            values[name] = data[offsets[number] : stop]
+        attrs, like = _attributes(data[start:end]), self.example
         version = file.size, *file.version
         return SmallFile(
-            file.path, version, opened.attrs, profiles, levels, values, like.fields, like.kind
+            file.path, version, attrs, profiles, levels, values, like.fields, like.kind
         )
+
+
+@lru_cache(maxsize=64)
+def _attributes(data: bytes) -> Attrs:
+    return Header(data, version=1, place=0).attributes()
 
 
 def stacked(files: Sequence[SmallFile]) -> list[Source]:
@@ -195,4 +196,5 @@ def _stack(numbered: Mapping[int, SmallFile]) -> Source:
             values = values.repeat(profiles, axis=0)
         dims = (LEVELS,) if LEVELS in field.dims else (PROFILES, *others)
         fields[name] = Field(dims, values.astype(field.array.dtype), field.attrs)
-    return Source(files[0].path, fields, shared_attrs([file.attrs for file in files]))
+    attrs = {id(file.attrs): file.attrs for file in files}  # many files share theirs
+    return Source(files[0].path, fields, shared_attrs(list(attrs.values())))

@@ -5,23 +5,23 @@ any other as text, for `values` to work out.
 """
 
 import io
+import math
 import re
-import warnings
-from collections.abc import Collection, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import chain
-from typing import NamedTuple
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from oceanverify.chunks import in_threads, thread_count
 from oceanverify.io.tables.layout import COMMENTS, MISSING, Layout, axis_of
 
-HEAD_BYTES = 2**16
+PIECE_BYTES = 2**22
 SUMMARIES = ("total", "total:", "sum", "mean", "average")
-_ISO_DAY = rb" *\d{4}-\d\d-\d\d"
+_ISO_TIME = r"\d{4}-(0[1-9]|1[0-2])-[0-3]\d([T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d:\d\d)?)?"
 # Before 3.1, pandas rounds the last digit of a float correctly only on request.
 _IS_EXACT = tuple(map(int, pd.__version__.split(".")[:2])) >= (3, 1)
 _EXACT_FLOATS = {} if _IS_EXACT else {"float_precision": "round_trip"}
@@ -98,18 +98,16 @@ class Column:
 
 def parse_columns(layout: Layout, as_text: Collection[int], decimal: str) -> list[Column]:
     """The named columns, without comments, empty rows and repeats of the header."""
-    body = _with_only_data(layout)
-    # The first rows nearly always tell how to parse, so all rows are surveyed meanwhile.
-    guess = _Shape(body[: body.rfind(b"\n", 0, HEAD_BYTES) + 1], layout)
-    parse = partial(_parse, layout, body, as_text, decimal)
-    with ThreadPoolExecutor(1) as pool, warnings.catch_warnings():
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-        survey = pool.submit(_Shape, body, layout)
-        frame = parse(guess.style, in_blocks=True)
-    if (shape := survey.result()).style != guess.style or _has_mixed_types(frame):
-        frame = parse(shape.style, in_blocks=False)
-    frame = _without_empty_rows(frame)
-    _check_lengths(layout, shape, frame.index.to_numpy())
+    frame, lengths = _parse_in_pieces(layout, as_text, decimal)
+    is_empty = frame.iloc[:, -1].isna().to_numpy(copy=True)
+    is_empty[is_empty] = frame[is_empty].isna().all(axis=1)
+    if (is_wrong := (lengths > layout.width) | ((lengths < layout.width) & ~is_empty)).any():
+        line, cells = layout.row(is_wrong.argmax())
+        raise ValueError(
+            f"{layout.path}, line {line}: {list(cells)} has {len(cells)} cells, but the header has"
+            f" {layout.width}. Correct or remove the line."
+        )
+    frame = frame[~is_empty] if is_empty.any() else frame
     parsed = dict(frame.items())
     columns = [Column(layout, p, *heading, parsed[p]) for p, heading in layout.headings.items()]
     if not ((first := columns[0]).is_numbers or first.is_dates):
@@ -117,66 +115,26 @@ def parse_columns(layout: Layout, as_text: Collection[int], decimal: str) -> lis
     return columns
 
 
-class _Style(NamedTuple):
-    """What the parser must be told beforehand."""
-
-    dated: list[int]
-    """The places of the columns that hold ISO dates."""
-    is_padded: bool
-    """Whether any cell starts with a space. To skip those slows the parser by a fifth."""
-
-
-class _Joined:
-    """Two texts as one file, with no copy. pandas would decode a BytesIO, and encode it again."""
-
-    def __init__(self, first: bytes, second: bytes) -> None:
-        self.first, self.second = io.BytesIO(first), io.BytesIO(second)
-
-    def read(self, size: int = -1) -> bytes:
-        return self.first.read(size) or self.second.read(size)
-
-    def __iter__(self) -> Iterator[bytes]:  # pandas knows a file by this
-        return chain(self.first, self.second)
-
-
-def _parse(
-    layout: Layout,
-    body: bytes,
-    as_text: Collection[int],
-    decimal: str,
-    style: _Style,
-    in_blocks: bool,
-) -> pd.DataFrame:
-    """`in_blocks` is quicker, but types each block of rows apart."""
-    # A first row of the full width tells the parser how many columns there are.
-    template = layout.delimiter.encode() * (layout.width - 1)
+def _parse_in_pieces(
+    layout: Layout, as_text: Collection[int], decimal: str
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """As `_parse`, on all cores if the pieces agree on the type of each column."""
+    body, parse = _with_only_data(layout), partial(_parse, layout, as_text, decimal)
+    if len(body) > PIECE_BYTES:
+        threads = thread_count()
+        count = threads * math.ceil(len(body) / PIECE_BYTES / threads)
+        cuts = {body.index(b"\n", (len(body) - 1) * n // count) for n in range(count + 1)}
+        with suppress(pd.errors.ParserError):  # a cut may fall within quotes
+            ends = list(pairwise(sorted(cuts)))
+            pieces = in_threads(lambda at: parse(body[at[0] : at[1] + 1]), ends, threads)
+            frame = pd.concat([frame for frame, _ in pieces], ignore_index=True)
+            untyped = (cells for _, cells in frame.items() if cells.dtype == object)
+            if {*map(pd.api.types.infer_dtype, untyped)} <= {"string", "empty"}:
+                return frame, np.concatenate([lengths for _, lengths in pieces])
     try:
-        return pd.read_csv(
-            _Joined(template, body),
-            sep=layout.delimiter,
-            header=0,
-            names=range(layout.width),
-            usecols=range(layout.width),
-            index_col=False,
-            dtype={place: object for place in as_text if place not in style.dated},
-            parse_dates=style.dated,
-            date_format="ISO8601",
-            decimal=decimal,
-            na_values=MISSING,
-            keep_default_na=False,
-            skipinitialspace=style.is_padded,
-            skip_blank_lines=False,
-            encoding_errors="replace",
-            low_memory=in_blocks,
-            **_EXACT_FLOATS,
-        )
+        return parse(body)
     except pd.errors.ParserError as error:
         raise ValueError(f"{layout.path} has a quote that is never closed ({error}).") from error
-
-
-def _has_mixed_types(frame: pd.DataFrame) -> bool:
-    untyped = (cells for _, cells in frame.items() if cells.dtype == object)
-    return any(pd.api.types.infer_dtype(cells) not in ("string", "empty") for cells in untyped)
 
 
 def _with_only_data(layout: Layout) -> bytes:
@@ -189,56 +147,58 @@ def _with_only_data(layout: Layout) -> bytes:
     return re.sub(rb"\n(?:%b)[^\n]*" % b"|".join(others), b"\n", body) if others else body
 
 
-class _Shape:
-    """Where the cells of each row end. The parser fills up short rows, and so cannot tell."""
-
-    def __init__(self, body: bytes, layout: Layout) -> None:
-        delimiter, has_quotes = layout.delimiter, b'"' in body
-        self.delimiter = re.escape(delimiter.encode())
-        if has_quotes:  # a quoted cell may hold delimiters and line breaks
-            body = re.sub(rb'([%b\n]) *"(?:[^"]|"")++"' % self.delimiter, rb"\1q", body)
-        self.body = body
-        characters = np.frombuffer(body, "u1")
-        self.marks = np.flatnonzero((characters == ord("\n")) | (characters == ord(delimiter)))
-        self.breaks = np.flatnonzero(characters[self.marks] == ord("\n"))
-        self.lengths = np.diff(self.breaks)
-        times = [place for place, (name, _) in layout.headings.items() if axis_of(name) == "time"]
-        self.style = _Style(
-            [place for place in times if self._holds_iso_dates(place)],
-            has_quotes or bool((characters[1:][self.marks[:-1]] == ord(" ")).any()),
-        )
-
-    def _holds_iso_dates(self, place: int) -> bool:
-        """Whether the parser can be trusted with a column. It takes `2024` and `now` for dates."""
-        before = self.breaks[:-1][self.lengths > place] + place
-        starts = self.marks[before] + 1
-        sizes = self.marks[before + 1] - starts
-        starts, sizes = starts[sizes > 0], sizes[sizes > 0]
-        is_long = sizes.size and sizes.min() >= len("2024-02-01")
-        return bool(is_long and re.compile(_ISO_DAY).match(self.body, starts[0]))
-
-    def first_overfull(self, width: int) -> int | None:
-        """The first row with something in a cell beyond the header's."""
-        if self.lengths.max(initial=0) <= width:
-            return None
-        mark = self.delimiter
-        overfull = rb'\n(?:[^%b\n]*+%b){%d}[%b "]*+[^\n]' % (mark, mark, width, mark)
-        found = re.search(overfull, self.body)
-        return self.body.count(b"\n", 0, found.start()) if found else None
+def _parse(
+    layout: Layout, as_text: Collection[int], decimal: str, rows: bytes
+) -> tuple[pd.DataFrame, np.ndarray]:
+    """The cells of some rows, which begin and end with a line break, and how many each row has."""
+    delimiter = layout.delimiter.encode()
+    dated = _dated_places(layout, rows)
+    frame = pd.read_csv(
+        io.BytesIO(delimiter * (layout.width - 1) + rows),  # a header that gives the full width
+        sep=layout.delimiter,
+        header=0,
+        names=range(layout.width),
+        usecols=range(layout.width),
+        index_col=False,
+        dtype={place: object for place in as_text if place not in dated},
+        parse_dates=dated,
+        decimal=decimal,
+        na_values=MISSING,
+        keep_default_na=False,
+        # This slows the parser by a fifth. Without it, a padded cell may stay text, which is safe.
+        skipinitialspace=b'"' in rows or delimiter + b" " in rows[:1000],
+        skip_blank_lines=False,
+        encoding_errors="replace",
+        low_memory=False,
+        **_EXACT_FLOATS,
+    )
+    # The parser fills up short rows and cuts long ones. If none is short, a count shows the rest.
+    delimiters = np.count_nonzero(np.frombuffer(rows, "u1") == ord(delimiter))
+    if delimiters == len(frame) * (layout.width - 1) and frame.iloc[:, -1].notna().all():
+        return frame, np.full(len(frame), layout.width)
+    return frame, _row_lengths(rows, delimiter, layout.width)
 
 
-def _without_empty_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    suspects = frame[frame.iloc[:, -1].isna().to_numpy()]
-    empty = suspects.index[suspects.isna().all(axis=1)]
-    return frame.drop(index=empty) if len(empty) else frame
+def _dated_places(layout: Layout, rows: bytes) -> list[int]:
+    """The columns that start with an ISO date. The parser types those whose cells all match it."""
+    if b"o" in rows and (b"now" in rows or b"today" in rows):  # it takes these words for dates too
+        return []
+    times = [place for place, (name, _) in layout.headings.items() if axis_of(name) == "time"]
+    cells = dict(enumerate(layout.first_cells(rows)))
+    return [place for place in times if re.fullmatch(_ISO_TIME, cells.get(place, ""))]
 
 
-def _check_lengths(layout: Layout, shape: _Shape, rows: np.ndarray) -> None:
-    short = rows[shape.lengths[rows] < layout.width]
-    wrong = short[0] if short.size else shape.first_overfull(layout.width)
-    if wrong is not None:
-        line, cells = layout.row(wrong)
-        raise ValueError(
-            f"{layout.path}, line {line}: {list(cells)} has {len(cells)} cells, but the header has"
-            f" {layout.width}. Correct or remove the line."
-        )
+def _row_lengths(rows: bytes, delimiter: bytes, width: int) -> np.ndarray:
+    """Empty cells beyond `width` do not count, nor do any after the first that is not empty."""
+    mark = re.escape(delimiter)
+    if b'"' in rows:  # a quoted cell may hold delimiters and line breaks
+        rows = re.sub(rb'([%b\n]) *"(?:[^"]|"")++"' % mark, rb"\1q", rows)
+    characters = np.frombuffer(rows, "u1")
+    marks = characters.compress((characters == ord("\n")) | (characters == ord(delimiter)))
+    lengths = np.diff(np.flatnonzero(marks == ord("\n")))
+    overfull = rb'\n(?:[^%b\n]*+%b){%d}[%b "]*+[^\n]' % (mark, mark, width, mark)
+    found = re.search(overfull, rows) if (lengths > width).any() else None
+    lengths = lengths.clip(max=width)
+    if found:
+        lengths[rows.count(b"\n", 0, found.start())] += 1
+    return lengths

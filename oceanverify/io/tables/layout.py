@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 DELIMITERS = ",;\t|"
-HEAD_LINES = 200
+HEAD_LINES, SAMPLED_ROWS = 200, 40
 COMMENTS = ("# ", "#\t", "##", "//")
 MISSING = {
     spelled
@@ -31,6 +31,7 @@ AXIS_HEADINGS = {
 }
 # In `Depth (ADEPZZ01) [m]`, the first brackets hold a code or a remark.
 _UNITS_IN_NAME = re.compile(r"(.+?)\s*(?:\([^()]*\)\s*(?=\[))?[(\[](.*)[)\]]")
+_WORD = re.compile("[A-SU-Ya-z]{2}")  # a date may hold a T and a Z
 _SETTING = re.compile(r"[#/\s\"]*([A-Za-z][\w .()\[\]/°-]{0,60}?)\"?\s*[:=,;\t]\s*(.*)")
 
 Cells = tuple[str, ...]
@@ -63,6 +64,10 @@ class Layout:
         rows = _rows(_lines(self.body), self.delimiter)
         line, cells = next(islice(rows, number + 1, None))
         return self.lines_above + line - 1, cells
+
+    def first_cells(self, rows: bytes) -> Cells:
+        """Of the first row in a part of the body that is not empty."""
+        return next((cells for _, cells in _rows(_lines(rows), self.delimiter) if any(cells)), ())
 
 
 def find_layout(path: str, content: bytes) -> Layout:
@@ -161,7 +166,7 @@ def _regularity(rows: Iterable[Row]) -> tuple[int, int]:
 def _find_header(rows: list[Row]) -> list[Row]:
     """The row of names and any row of units, above the first row that is like the data."""
     data = [cells for _, cells in rows if any(map(_is_value, cells))]
-    data = data[len(data) // 2 :]  # a preamble has numbers too
+    data = data[len(data) // 2 :][-SAMPLED_ROWS:]  # a preamble has numbers too
     filled = _usual_places([[bool(cell) for cell in cells] for cells in data]) - {0}
     valued = _usual_places([[_is_value(cell) for cell in cells] for cells in data])
     wordy: dict[Cells, int] = {}  # with its first line
@@ -207,7 +212,7 @@ def _with_last_comment(head: list[str], rows: list[Row], delimiter: str) -> list
 
 def _is_value(cell: str) -> bool:
     """Whether a cell is a number or a date. `10m wind` is a name."""
-    return bool(STARTS_WITH_NUMBER.match(cell)) and not re.search("[A-SU-Ya-z]{2}", cell)
+    return bool(STARTS_WITH_NUMBER.match(cell)) and not _WORD.search(cell)
 
 
 def _is_units(cells: Cells) -> bool:

@@ -170,6 +170,8 @@ def _gaps(numbers: np.ndarray, possible: Range | None, is_counted: bool) -> np.n
     gaps = np.zeros(numbers.shape, bool)
     low, high = np.fmin.reduce(numbers, initial=0), np.fmax.reduce(numbers, initial=0)
     shapes = GAP_SHAPES[(low <= GAP_SHAPES) & (high >= GAP_SHAPES)]
+    if not shapes.size:
+        return gaps
     huge = pd.unique(numbers[np.abs(numbers) >= HUGE] if max(high, -low) >= HUGE else numbers[:0])
     suspects = pd.unique(numbers[np.isin(numbers, shapes)])
     if huge.size <= 2:  # many different ones are real, as heat contents are
