@@ -58,12 +58,10 @@ def write_floats(ocean: Ocean, folder: Path, rng: np.random.Generator) -> None:
     }
     on_time = rng.random(len(day)) > 0.04
     processed = platform % 15 != 1
-    _argo_file(profiles, raw, None, flagged).isel(N_PROF=on_time).to_netcdf(
-        folder / "argo_realtime.nc"
-    )
-    _argo_file(profiles, raw, true, spike).isel(N_PROF=processed).to_netcdf(
-        folder / "argo_delayed.nc"
-    )
+    realtime = _argo_file(profiles, raw, None, flagged)
+    delayed = _argo_file(profiles, raw, true, spike)
+    realtime.isel(N_PROF=on_time).to_netcdf(folder / "argo_realtime.nc")
+    delayed.isel(N_PROF=processed).to_netcdf(folder / "argo_delayed.nc")
 
 
 def _argo_file(
@@ -77,17 +75,12 @@ def _argo_file(
     for name, attrs in _DESCRIBED.items():
         rejected = bad & (name != "PRES")
         flags = np.where(rejected, b"4", b"1")
-        values = (
-            np.where(rejected, np.nan, adjusted[name]) if adjusted else np.full(bad.shape, np.nan)
-        )
+        values = np.where(rejected, np.nan, adjusted[name] if adjusted else np.nan)
+        adjusted_flags = flags if adjusted else np.full_like(flags, b" ")
         variables[name] = (levels, raw[name], attrs)
         variables[f"{name}_QC"] = (levels, flags, _ARGO_FLAGS)
         variables[f"{name}_ADJUSTED"] = (levels, values, attrs)
-        variables[f"{name}_ADJUSTED_QC"] = (
-            levels,
-            flags if adjusted else np.full_like(flags, b" "),
-            _ARGO_FLAGS,
-        )
+        variables[f"{name}_ADJUSTED_QC"] = (levels, adjusted_flags, _ARGO_FLAGS)
     dataset = xr.Dataset(variables, attrs={**SYNTHETIC, "Conventions": "Argo-3.1 CF-1.6"})
     dataset["JULD"].encoding.update(units="days since 1950-01-01", dtype="float64")
     return dataset

@@ -24,13 +24,11 @@ from oceanverify.demo.ocean import (
 Array = np.ndarray
 Stored = tuple[tuple[str, ...], Array, Mapping[str, object]]  # dimensions, values and attributes
 _SINCE = {"units": f"days since {START.astype('M8[D]')}", "calendar": "proleptic_gregorian"}
+_NORTH = {"standard_name": "latitude", "units": "degrees_north"}
+_EAST = {"standard_name": "longitude", "units": "degrees_east"}
 _MAP = {
-    "latitude": (("latitude",), LATITUDE, {"standard_name": "latitude", "units": "degrees_north"}),
-    "longitude": (
-        ("longitude",),
-        LONGITUDE,
-        {"standard_name": "longitude", "units": "degrees_east"},
-    ),
+    "latitude": (("latitude",), LATITUDE, _NORTH),
+    "longitude": (("longitude",), LONGITUDE, _EAST),
 }
 _FLOOR = sea_floor(LONGITUDE, LATITUDE[:, None])
 _FIELDS = {
@@ -133,7 +131,7 @@ def write_ice(folder: Path, rng: np.random.Generator) -> None:
     for name, shift in (("observed", 0), ("forecast", 0.15 + 0.3 * error)):
         fraction = ((edge + shift - latitude[:, None]) / 1.5).clip(0, 0.97)
         variables = {"siconc": (("time", *_MAP), fraction, attrs)}
-        south = (("latitude",), latitude, _MAP["latitude"][2])
+        south = (("latitude",), latitude, _NORTH)
         _write_daily(variables, days, folder / f"ice_{name}.nc", latitude=south)
 
 
@@ -145,11 +143,10 @@ def write_satellite(ocean: Ocean, folder: Path, rng: np.random.Generator) -> Non
     seen = (cloud < 0.6) & (_FLOOR > 0)
     bad = (cloud > 0.35) & (rng.random(truth.shape) < 0.5)
     sst = truth + 273.15 + rng.normal(0, 0.18, truth.shape) - bad * rng.uniform(1.5, 5, truth.shape)
-    caught, alarm, good = (
-        rng.random(truth.shape),
-        rng.random(truth.shape),
-        rng.choice([4, 5, 5], truth.shape),
-    )
+    caught, alarm = rng.random((2, *truth.shape))
+    good = rng.choice([4, 5, 5], truth.shape)
+    dims = "time", *_MAP
+    attrs = {"standard_name": "sea_surface_foundation_temperature", "units": "kelvin"}
     flag_attrs = {
         "flag_values": np.arange(6, dtype=np.int8),
         "flag_meanings": "no_data bad worst_usable low acceptable best",
@@ -159,16 +156,8 @@ def write_satellite(ocean: Ocean, folder: Path, rng: np.random.Generator) -> Non
         ("delayed", 0.98, 0.005, 0),
     ):
         quality = np.where(np.where(bad, caught < catches, alarm < false_alarms), 2, good)
-        dims, attrs = (
-            ("time", *_MAP),
-            {"standard_name": "sea_surface_foundation_temperature", "units": "kelvin"},
-        )
         variables: dict[str, Stored] = {
-            "sea_surface_temperature": (
-                dims,
-                np.where(seen, sst + offset, np.nan),
-                attrs,
-            ),
+            "sea_surface_temperature": (dims, np.where(seen, sst + offset, np.nan), attrs),
             "quality_level": (dims, (quality * seen).astype(np.int8), flag_attrs),
         }
         _write_daily(variables, days, folder / f"sst_{vintage}.nc")

@@ -73,17 +73,14 @@ class Ocean:
         self, day: Values, longitude: Values, latitude: Values, error: Values = 0.0
     ) -> Array:
         """Metres above the geoid. A warm eddy stands high."""
-        return mean_height(longitude, latitude) + 0.12 * (
-            self.eddies(day, longitude, latitude) + error
-        )
+        anomaly = self.eddies(day, longitude, latitude) + error
+        return mean_height(longitude, latitude) + 0.12 * anomaly
 
     def current(self, day: Values, longitude: Array, latitude: Array) -> Array:
         """Eastward and northward, at the surface, in m/s."""
         step = 1e-3
-        east, north = (
-            longitude + np.array([[0], [step], [0]]),
-            latitude + np.array([[0], [0], [step]]),
-        )
+        east = longitude + np.array([[0], [step], [0]])
+        north = latitude + np.array([[0], [0], [step]])
         here, eastward, northward = self.height(day, east, north)
         return geostrophic((eastward - here) / step, (northward - here) / step, latitude)
 

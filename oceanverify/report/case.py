@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,14 +21,14 @@ _HOUR = np.timedelta64(1, "h")
 
 
 @dataclass
-class Case:
+class ShownCase:
     """A manifest's entry, or its `part` for one member of an ensemble or component of a vector."""
 
     folder: Path
     entry: Entry
+    known: dict[str, xr.Dataset]  # the tables in memory, by their paths in the manifest
     part: Mapping[Hashable, int] = field(default_factory=dict)
     part_name: str = ""
-    _tables: dict[str, xr.Dataset] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -47,18 +47,17 @@ class Case:
         return path.stat().st_size if path.is_file() else 0
 
     def table(self, name: str) -> xr.Dataset:
-        if name not in self._tables:
-            self._tables[name] = self.read(name)
-        return self._tables[name]
-
-    def read(self, name: str) -> xr.Dataset:
-        """A table that is needed once, and so is not kept."""
-        path = self.folder / self.entry.tables[name]
-        try:
-            with xr.open_dataset(path, engine="netcdf4", decode_timedelta=True) as table:
-                return table.isel(self.part, drop=True, missing_dims="ignore").load()
-        except OSError as error:
-            raise ValueError(f"{path} cannot be read: {error.strerror}. Run again.") from None
+        path = self.entry.tables[name]
+        if (table := self.known.get(path)) is None:
+            try:
+                table = xr.load_dataset(self.folder / path, engine="netcdf4", decode_timedelta=True)
+            except OSError as error:
+                raise ValueError(
+                    f"{self.folder / path} cannot be read: {error.strerror}. Run again."
+                ) from None
+            if name != "map":  # which is large, and needed once
+                self.known[path] = table
+        return table.isel(self.part, drop=True, missing_dims="ignore") if self.part else table
 
     @cached_property
     def has_scores(self) -> bool:
@@ -95,22 +94,23 @@ class Case:
         return next((float(each.attrs["level"]) for each in scores if "level" in each.attrs), 0.95)
 
 
-def cases_of(folder: Path, entry: Entry) -> Iterator[Case]:
-    """The entry, or one case for each position on dimensions that the page has no control for."""
-    whole = Case(folder, entry)
+def parts_of(whole: ShownCase) -> Iterator[ShownCase]:
+    """A case, or one for each position on dimensions that the page has no control for."""
     n = whole.table("scores")["n"] if whole.has_scores else xr.DataArray()
     if not (dims := [dim for dim in n.dims if dim not in ("model", "lead")]):
         yield whole
         return
     for place in itertools.product(*(enumerate(labels.names_along(n[dim])) for dim in dims)):
         positions, names = zip(*place, strict=True)
-        yield Case(folder, entry, dict(zip(dims, positions, strict=True)), ", ".join(names))
+        yield replace(
+            whole, part=dict(zip(dims, positions, strict=True)), part_name=", ".join(names)
+        )
 
 
 class Leads:
     """The leads of all the cases, in one unit: days if each is a whole number of them."""
 
-    def __init__(self, cases: Sequence[Case]):
+    def __init__(self, cases: Sequence[ShownCase]):
         scores = [case.table("scores") for case in cases]
         own = [table["lead"] for table in scores if "lead" in table.dims]
         hours = [lead.values / _HOUR for lead in own if lead.dtype.kind == "m"]
@@ -137,6 +137,6 @@ class Leads:
             return [f"{number:g} {units}" for number in self.numbers(lead)]
         return [f"step {text}" for text in labels.values_text(lead)]
 
-    def of(self, case: Case) -> list[str]:
+    def of(self, case: ShownCase) -> list[str]:
         scores = case.table("scores")
         return self.texts(scores["lead"]) if "lead" in scores.dims else [NO_LEAD]

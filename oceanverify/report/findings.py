@@ -1,14 +1,14 @@
 """The scorecard in a few plain sentences, which claim no more than its cells show."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
+import xarray as xr
 
 from oceanverify.plot import labels
-from oceanverify.report.case import NO_LEAD, Case, Leads
+from oceanverify.report.case import NO_LEAD, Leads, ShownCase
 from oceanverify.report.scorecard import BETTER, SAME, WORSE, Scorecard
-from oceanverify.report.wording import amount, counted, listed, percent
 
 _MOST_NAMED = 3  # cases, platforms or leads in one sentence
 _LARGE_BIAS = 0.5  # over the RMSE; it is then a quarter of the mean square error
@@ -58,7 +58,7 @@ def cautions(cards: Sequence[Scorecard], leads: Leads, model: str) -> list[Findi
 
 
 class _Line:
-    """A case's cells for one metric and model, along row and lead."""
+    """What one line of a finding is about: a case's cells for one metric and model."""
 
     def __init__(self, card: Scorecard, leads: Leads, metric: str, model: str):
         self.card, self.metric = card, metric
@@ -79,12 +79,13 @@ class _Line:
     def score(self) -> str:
         """The score at the first lead that has one."""
         scores = self.card.case.table("scores")[self.metric]
-        value = amount(self.cells("score")[0, self.first], scores, labels.is_two_sided(self.metric))
+        is_signed = labels.is_two_sided(self.metric) and labels.best_of(self.metric) == 0
+        value = _amount(self.cells("score")[0, self.first], scores, is_signed)
         return f"{self.title}: {labels.short_name(scores)} {value}{_at([self.leads[self.first]])}"
 
     def where(self, verdict: int) -> str:
         chosen = np.flatnonzero(self.verdicts[0] == verdict)
-        sizes = dict.fromkeys(map(percent, np.sort(np.abs(self.changes[0, chosen]))[[0, -1]]))
+        sizes = dict.fromkeys(map(_percent, np.sort(np.abs(self.changes[0, chosen]))[[0, -1]]))
         names = [self.leads[each] for each in chosen]
         if len(chosen) == len(self.leads) > 1:
             when = " at every lead"
@@ -95,6 +96,30 @@ class _Line:
         else:
             when = f" at {len(chosen)} of {len(self.leads)} leads"
         return f"{self.title}: by {' to '.join(sizes)}{when}"
+
+
+def _amount(value: SupportsFloat, score: xr.DataArray, signed: bool = False) -> str:
+    """Three significant figures, in the units of a score."""
+    value, sign = float(value), "+" * signed
+    if not np.isfinite(value):
+        return "no score"
+    text = f"{value:{sign},.0f}" if abs(value) >= 99.95 else f"{value:{sign}#.3g}" if value else "0"
+    units = labels.units_text(score)
+    units = f"× {units}" if units.startswith("10") else units
+    return f"{text.replace('-', '−')}\N{NO-BREAK SPACE}{units}".strip()
+
+
+def _percent(value: float) -> str:
+    """Rounded as in the scorecard's cells."""
+    return f"{value:,.{int(value < 9.95)}f}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(items: Sequence[str]) -> str:
+    return " and ".join([", ".join(items[:-1]), items[-1]]) if len(items) > 1 else items[0]
 
 
 def _unbroken(lead: str) -> str:
@@ -122,11 +147,7 @@ def _by_case(phrases: Sequence[str]) -> str:
 def _worse_in_parts(lines: Sequence[_Line]) -> Iterator[Finding]:
     """Regions and depths that are worse at a lead at which their case as a whole is not."""
     worse = [
-        (
-            float(line.changes[row, lead]),
-            f"{line.title}, {line.card.rows[row].name}",
-            line.leads[lead],
-        )
+        (line.changes[row, lead], f"{line.title}, {line.card.rows[row].name}", line.leads[lead])
         for line in lines
         for row, lead in np.argwhere((line.verdicts == WORSE) & (line.verdicts[0] != WORSE))
     ]
@@ -134,24 +155,24 @@ def _worse_in_parts(lines: Sequence[_Line]) -> Iterator[Finding]:
         change, place, lead = max(worse)
         count = len({each[1] for each in worse})
         heading = f"Worse in {count} {'regions or depths' if count > 1 else 'region or depth'}"
-        text = f"{place}: by {percent(change)}{_at([lead])}."
+        text = f"{place}: by {_percent(change)}{_at([lead])}."
         yield Finding("worse", heading, f"Most of all in {text}" if count > 1 else text)
 
 
-def _suspects(case: Case, model: str) -> Iterator[str]:
+def _suspects(case: ShownCase, model: str) -> Iterator[str]:
     if not case.has("suspects"):
         return
     table = case.table("suspects").sel(model=model)
     p_values = table["p_adjusted"].where(table["suspect"]).to_series().dropna().sort_values()
     if len(p_values):
         names = listed(_some([str(name) for name in p_values.index], "platform"))
-        without, every = (amount(table[n], table[n]) for n in ("rmse_without", "rmse_all"))
+        without, every = (_amount(table[n], table[n]) for n in ("rmse_without", "rmse_all"))
         them = "it" if len(p_values) == 1 else "them"
         rmse = "the RMSE" + " over all leads" * ("lead" in case.table("scores").dims)
         yield f"{case.title}: {names}. Without {them} {rmse} would be {without}, not {every}"
 
 
-def _qc_change(case: Case, leads: Leads, model: str) -> Iterator[tuple[float, str]]:
+def _qc_change(case: ShownCase, leads: Leads, model: str) -> Iterator[tuple[float, str]]:
     if not case.has("stages"):
         return
     stages = case.table("stages")
@@ -161,7 +182,7 @@ def _qc_change(case: Case, leads: Leads, model: str) -> Iterator[tuple[float, st
             if (change := abs(last / first - 1)) > _LARGE_QC_CHANGE:
                 is_raw = stages.attrs.get("comparison") == "raw against adjusted"
                 cause = "adjusted values" if is_raw else "delayed-mode data"
-                sizes = f"{amount(last, rmse)}, not {amount(first, rmse)}"
+                sizes = f"{_amount(last, rmse)}, not {_amount(first, rmse)}"
                 when = _at([_unbroken(lead)])
                 yield change, f"{case.title}: with {cause} the RMSE{when} is {sizes}."
             return

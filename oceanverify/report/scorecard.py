@@ -7,14 +7,14 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.plot import labels
-from oceanverify.report.case import DEPTH, REGION, Case
+from oceanverify.report.case import DEPTH, REGION, ShownCase
 
 BETTER, SAME, WORSE = -1, 0, 1  # verdicts; NaN where there was no test
 _SPLITS = {"": (), "regions": (REGION,), "depths": (DEPTH,), "regions_depths": (REGION, DEPTH)}
 _MOST_COMBINATIONS = 12  # of region and depth that get rows; the controls reach them all
 
 
-class Row(NamedTuple):
+class ScorecardRow(NamedTuple):
     """Both are None for the case as a whole."""
 
     region: str | None
@@ -33,13 +33,13 @@ class Scorecard:
     distance from a perfect score, its `p_adjusted`, and the `verdict`.
     """
 
-    case: Case
-    rows: list[Row]
+    case: ShownCase
+    rows: list[ScorecardRow]
     cells: dict[str, np.ndarray]
 
     @classmethod
-    def of(cls, case: Case) -> "Scorecard":
-        rows: list[Row] = []
+    def of(cls, case: ShownCase) -> "Scorecard":
+        rows: list[ScorecardRow] = []
         parts = []
         for split, dims in _SPLITS.items():
             if not case.has(split or "scores"):
@@ -49,7 +49,7 @@ class Scorecard:
                 labels.values_text(n[dim]) if dim in dims else [None] for dim in (REGION, DEPTH)
             )
             if len(dims) < 2 or len(regions) * len(depths) <= _MOST_COMBINATIONS:
-                rows += [Row(region, depth) for region in regions for depth in depths]
+                rows += [ScorecardRow(region, depth) for region in regions for depth in depths]
                 parts.append([_cells(case, split, metric) for metric in case.metrics])
         cells = {
             name: np.concatenate([[each[name] for each in part] for part in parts], axis=1)
@@ -68,7 +68,7 @@ class Scorecard:
         return xr.Dataset({name: (dims, values) for name, values in self.cells.items()}, coords)
 
 
-def _cells(case: Case, split: str, metric: str) -> dict[str, np.ndarray]:
+def _cells(case: ShownCase, split: str, metric: str) -> dict[str, np.ndarray]:
     """Along row, model and lead."""
     scores, models = case.table(split or "scores"), case.entry.models
     comparison = f"comparison_{split}".rstrip("_")

@@ -2,6 +2,7 @@ import base64
 import html
 import json
 import re
+import shutil
 import zlib
 
 import numpy as np
@@ -10,7 +11,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from oceanverify.plot.places import Projection
-from oceanverify.report import contents, write_report
+from oceanverify.report import write_report
 from oceanverify.report.case import Leads
 from oceanverify.report.maps import maps_of
 
@@ -76,6 +77,23 @@ def test_only_significant_differences_are_claimed(edited):
     assert data_in(page)["leads"] == ["12 h", "24 h", "36 h", "48 h"]
 
 
+def test_a_score_that_can_miss_on_either_side_ranks_no_models(edited):
+    def scores(table):
+        return table.assign(spread_skill=0 * table["rmse"] + xr.DataArray([1.3, 0.8], dims="model"))
+
+    def comparison(table):
+        return table.assign(spread_skill_p_adjusted=0 * table["rmse_p_adjusted"])
+
+    text = said(write_report(edited(scores=scores, comparison=comparison)), "spread_skill")
+    assert text.startswith("Not tested against a baseline")
+    assert " 1.30 " in text
+
+
+def test_a_run_writes_the_page_that_its_files_give(finished, tmp_path):
+    again = write_report(shutil.copytree(finished, tmp_path / "results"))
+    assert data_in(again) == data_in(finished / "report.html")
+
+
 def test_nothing_is_claimed_without_tests(edited):
     def bare(table):
         return table.drop_vars([name for name in table if name.endswith(("_lower", "_upper"))])
@@ -111,7 +129,7 @@ def test_a_case_with_no_scores_still_has_a_page(edited):
 
 def test_a_full_page_leaves_out_its_largest_tables(edited, monkeypatch):
     folder = edited(daily=lambda table: table.isel(time=np.tile(np.arange(40), 100)))
-    monkeypatch.setattr(contents, "MOST_BYTES", 30_000)
+    monkeypatch.setattr("oceanverify.report.page.MOST_BYTES", 30_000)
     (case,) = data_in(write_report(folder))["cases"]
     assert set(case["written"]) - set(case["tables"]) == {"daily"}
 

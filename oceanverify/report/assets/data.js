@@ -1,4 +1,4 @@
-// The page's data, as report/contents.py and report/packing.py wrote it, and numbers as text.
+// The page's data, as report/page.py and report/packing.py wrote it, and numbers as text.
 "use strict";
 
 const REPORT = JSON.parse(document.getElementById("data").textContent);

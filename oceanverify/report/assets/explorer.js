@@ -7,36 +7,25 @@ let choices = {};
 let drawings = 0;
 let shownOnScorecard = "";
 
+/** What is shown: `each` is the chosen case, and the scorecard has its own metric and model. */
 function viewOf(asked) {
   const each = REPORT.cases.find(({ name }) => name === asked.case) ?? REPORT.cases[0];
   const among = (values, key, otherwise) => (values.includes(asked[key]) ? asked[key] : otherwise);
-  const cardMetric = among(
-    REPORT.metrics.map(([name]) => name),
-    "metric",
-    REPORT.metrics[0][0],
-  );
+  const metrics = REPORT.metrics.map(([name]) => name);
+  const cardMetric = among(metrics, "metric", metrics[0]);
   const cardModel = among(REPORT.models, "model", REPORT.models[0]);
   const metric = among(each.metrics, "metric", each.metrics[0]);
   const region = among(each.regions, "region", null);
   const depth = among(each.depths, "depth", null);
-  const ofScores = [region !== null && "regions", depth !== null && "depths"]
-    .filter(Boolean)
-    .join("_");
+  const splits = [region !== null && "regions", depth !== null && "depths"].filter(Boolean);
   return {
-    ...{
-      each,
-      case: each.name,
-      metric,
-      label: metricLabel(metric),
-      region,
-      depth,
-      cardMetric,
-      cardModel,
-    },
+    ...{ each, metric, region, depth, cardMetric, cardModel },
+    case: each.name,
+    label: metricLabel(metric),
     model: standIn(each, cardModel),
     lead: among(each.leads, "lead", each.firstLead),
     step: asked.step,
-    table: among(each.written, "table", ofScores || "scores"),
+    table: among(each.written, "table", splits.join("_") || "scores"),
   };
 }
 
@@ -58,16 +47,10 @@ function fillControls(view) {
   const plain = (values) => values.map((value) => [value, value]);
   fill("card-metric", REPORT.metrics, view.cardMetric);
   fill("card-model", plain(REPORT.models), view.cardModel);
-  fill(
-    "case",
-    REPORT.cases.map(({ name, title }) => [name, title]),
-    view.case,
-  );
-  fill(
-    "metric",
-    each.metrics.map((name) => [name, metricLabel(name)]),
-    view.metric,
-  );
+  const cases = REPORT.cases.map(({ name, title }) => [name, title]);
+  const metrics = each.metrics.map((name) => [name, metricLabel(name)]);
+  fill("case", cases, view.case);
+  fill("metric", metrics, view.metric);
   fill("model", plain(each.models), view.model);
   fill("lead", plain(each.leads), view.lead);
   fill("region", [[null, "All"], ...plain(each.regions)], view.region);
@@ -89,11 +72,8 @@ function figureOf(panel, view) {
   const listing = () => listingOf(panel.frame, title, { case: view.case, ...panel.fixed });
   const bar = element("div", { class: "bar" }, element("h3", {}, panel.title));
   if (panel.action) {
-    const button = element(
-      "button",
-      { type: "button", id: `${panel.id}-action` },
-      panel.action.text,
-    );
+    const attributes = { type: "button", id: `${panel.id}-action` };
+    const button = element("button", attributes, panel.action.text);
     button.addEventListener("click", () => choose(panel.action.choice));
     bar.append(button);
   }
@@ -116,11 +96,8 @@ async function viewerOf(view) {
   const { each, table: name } = view;
   const table = each.tables[name];
   if (!table) {
-    return element(
-      "p",
-      {},
-      `This table is too large for the page. It is in the folder ${each.folder}/.`,
-    );
+    const text = `This table is too large for the page. It is in the folder ${each.folder}/.`;
+    return element("p", {}, text);
   }
   const chosen = Object.entries(selection(view)).filter(
     ([dim, label]) => dim in table.dims && label !== null,
@@ -128,12 +105,8 @@ async function viewerOf(view) {
   const fixed = Object.fromEntries(chosen);
   const frame = await frameOf(table, fixed);
   const note = element("p", { class: "note" }, Object.values(fixed).join(" · "));
-  return element(
-    "div",
-    {},
-    note,
-    listingOf(frame, `${each.name} ${name}`, { case: view.case, ...fixed }),
-  );
+  const listing = listingOf(frame, `${each.name} ${name}`, { case: view.case, ...fixed });
+  return element("div", {}, note, listing);
 }
 
 async function showOverview(view) {

@@ -4,6 +4,7 @@
 
 const MOST_TRACES = 14;
 const MOST_DAYS = 400; // beyond which a series is by month at first
+const STEPS = { daily: "day", monthly: "month" };
 const SPLITS = { region: "regions", depth_bins: "depths" };
 
 /** What the controls choose, by dimension. */
@@ -27,12 +28,8 @@ function lookUp(view, kind, free = []) {
     const pooled = wanted.filter((dim) => !dims.includes(dim));
     if (!table || pooled.some((dim) => free.includes(dim))) continue;
     const kept = Object.entries(chosen).filter(([dim]) => dim in table.dims && !free.includes(dim));
-    return {
-      table,
-      fixed: Object.fromEntries(kept),
-      note: pooledNote(pooled),
-      isExact: !pooled.length,
-    };
+    const fixed = Object.fromEntries(kept);
+    return { table, fixed, note: pooledNote(pooled), isExact: !pooled.length };
   }
   return null;
 }
@@ -41,6 +38,8 @@ function pooledNote(dims) {
   const words = dims.map((dim) => SPLITS[dim]).join(" and ");
   return words && `For all ${words} together.`;
 }
+
+const subtitleOf = (fixed) => Object.values(fixed).filter(Boolean).join(" · ");
 
 /** A panel of part of a table; null if the case lacks the table or its first variable. */
 async function panelOf(
@@ -51,18 +50,9 @@ async function panelOf(
   if (!found || (names && !(names[0] in found.table.variables))) return null;
   const fixed = { ...(oneModel && { model: view.model }), ...found.fixed };
   const frame = await frameOf(found.table, fixed, names);
-  const subtitle = Object.values(fixed)
-    .filter((label) => label !== null)
-    .join(" · ");
-  return {
-    id,
-    title,
-    subtitle,
-    note: `${note} ${found.note}`.trim(),
-    frame,
-    fixed,
-    attrs: found.table.attrs,
-  };
+  const subtitle = subtitleOf(fixed);
+  note = `${note} ${found.note}`.trim();
+  return { id, title, subtitle, note, frame, fixed, attrs: found.table.attrs };
 }
 
 /** A panel of the chosen metric along a dimension. */
@@ -75,25 +65,21 @@ async function metricPanel(view, along, described, style = {}) {
 
 /** The steps in which the page holds the chosen series, the best first. */
 function stepsFor(view) {
-  const found = ["daily", "monthly"].map((step) => ({ step, ...lookUp(view, step) }));
+  const found = Object.keys(STEPS).map((step) => ({ step, ...lookUp(view, step) }));
   const held = found.filter(({ table }) => table && view.metric in table.variables);
   const exact = held.filter(({ isExact }) => isExact);
   const steps = exact.length ? exact : held;
-  return (steps[0]?.table.dims.time.size > MOST_DAYS ? steps.reverse() : steps).map(
-    ({ step }) => step,
-  );
+  if (steps[0]?.table.dims.time.size > MOST_DAYS) steps.reverse();
+  return steps.map(({ step }) => step);
 }
 
 async function seriesPanel(view) {
   const steps = stepsFor(view);
   const step = steps.includes(view.step) ? view.step : steps[0];
-  const title = `${view.label} by ${step === "daily" ? "day" : "month"}`;
+  const title = `${view.label} by ${STEPS[step]}`;
   const panel = step && (await metricPanel(view, "time", { id: "series", kind: step, title }));
-  const other = steps.find((each) => each !== step);
-  const action = other && {
-    text: `By ${other === "daily" ? "day" : "month"}`,
-    choice: { step: other },
-  };
+  const other = steps.find((own) => own !== step);
+  const action = other && { text: `By ${STEPS[other]}`, choice: { step: other } };
   return panel && { ...panel, action };
 }
 
@@ -117,7 +103,7 @@ async function mapPanel(view, map) {
   return {
     id: `map-${map.projection}`,
     title: `${columnOf(frame, name).label} at each place`,
-    subtitle: Object.values(fixed).filter(Boolean).join(" · "),
+    subtitle: subtitleOf(fixed),
     note: notes.filter(Boolean).join(" "),
     fixed,
     frame: { ...frame, rows: rows.filter((row) => row.values.n > 0) },
@@ -190,17 +176,9 @@ async function suspectsPanel(view) {
 
 async function stagesPanel(view) {
   const note = "Each stage makes one change, from the real-time data to the delayed-mode data.";
-  const panel = await metricPanel(view, "stage", {
-    id: "stages",
-    title: `${view.label} by stage of quality control`,
-    note,
-  });
-  return (
-    panel && {
-      ...panel,
-      subtitle: [panel.subtitle, panel.attrs.comparison].filter(Boolean).join(" · "),
-    }
-  );
+  const title = `${view.label} by stage of quality control`;
+  const panel = await metricPanel(view, "stage", { id: "stages", title, note });
+  return panel && { ...panel, subtitle: subtitleOf([panel.subtitle, panel.attrs.comparison]) };
 }
 
 async function platformChangesPanel(view) {
@@ -231,15 +209,11 @@ async function diagramPanel(view) {
 }
 
 async function decompositionPanel(view) {
-  const panel = await panelOf(view, {
-    id: "decomposition",
-    title: "What makes up the mean square error",
-  });
-  const parts = panel?.frame.columns.map(({ name }) => name).filter((name) => name !== "total");
-  const isSmall = panel?.frame.rows.length <= MOST_TRACES;
-  return (
-    panel && { ...panel, plot: isSmall && stackedPlot(panel.frame, parts, "Mean square error") }
-  );
+  const title = "What makes up the mean square error";
+  const panel = await panelOf(view, { id: "decomposition", title });
+  if (!panel || panel.frame.rows.length > MOST_TRACES) return panel;
+  const parts = panel.frame.columns.map(({ name }) => name).filter((name) => name !== "total");
+  return { ...panel, plot: stackedPlot(panel.frame, parts, "Mean square error") };
 }
 
 async function countsPanel(view) {
@@ -278,30 +252,18 @@ function anyPlot(frame, name, level) {
 /** Analyses whose usual figure is not a line along their own axis. Each gives a list of figures. */
 const ANALYSES = {
   spectrum(frame) {
-    const each = ["observation", "forecast", "error"].map((name) => [
-      name,
-      linePlot(frame, "wavelength", name),
-    ]);
-    const traces = each.flatMap(([name, plot], k) =>
-      plot.traces.slice(0, k ? undefined : 1).map((trace) => ({
-        ...trace,
-        name: k ? `${trace.name}${k > 1 ? ", error" : ""}` : "observed",
-        mode: "lines",
-        line: {
-          color: k ? trace.line.color : "#000",
-          dash: name === "error" ? "dot" : "solid",
-          width: 1.6,
-        },
-      })),
-    );
-    const tickvals = [1, 10, 100, 1000].flatMap((decade) => [decade, 2 * decade, 5 * decade]);
-    const xaxis = {
-      ...each[0][1].layout.xaxis,
-      type: "log",
-      autorange: "reversed",
-      tickvals,
-      tickformat: "d",
+    const plots = ["observation", "forecast", "error"].map((n) => linePlot(frame, "wavelength", n));
+    const curve = (trace, name, dash, color = trace.line.color) => {
+      return { ...trace, name, mode: "lines", line: { color, dash, width: 1.6 } };
     };
+    const traces = [
+      curve(plots[0].traces[0], "observed", "solid", "#000"),
+      ...plots[1].traces.map((trace) => curve(trace, trace.name, "solid")),
+      ...plots[2].traces.map((trace) => curve(trace, `${trace.name}, error`, "dot")),
+    ];
+    const tickvals = [1, 10, 100, 1000].flatMap((decade) => [decade, 2 * decade, 5 * decade]);
+    const logarithmic = { type: "log", autorange: "reversed", tickvals, tickformat: "d" };
+    const xaxis = { ...plots[0].layout.xaxis, ...logarithmic };
     const yaxis = titled(withUnits("Power", columnOf(frame, "error").units), { type: "log" });
     return [["Spectra", { traces, layout: { xaxis, yaxis } }]];
   },
@@ -320,15 +282,9 @@ const ANALYSES = {
   ],
   rank_histogram(frame) {
     const { traces, layout } = linePlot(frame, "rank", frame.columns[0].name, { fromZero: true });
-    const bars = traces.map(({ name, x, y, text, line }) => ({
-      type: "bar",
-      name,
-      x,
-      y,
-      text,
-      textposition: "none",
-      marker: { color: line.color },
-    }));
+    const bars = traces.map(({ name, x, y, text, line }) => {
+      return { type: "bar", name, x, y, text, textposition: "none", marker: { color: line.color } };
+    });
     return [["Rank histogram", { traces: bars, layout }]];
   },
   contingency: () => [["Contingency table", null]],
@@ -357,11 +313,8 @@ async function analysisPanels(view, kind) {
 }
 
 async function groupsPanel(view) {
-  const panel = await panelOf(view, {
-    id: "groups",
-    title: `${view.label} by group`,
-    names: [view.metric, "n"],
-  });
+  const title = `${view.label} by group`;
+  const panel = await panelOf(view, { id: "groups", title, names: [view.metric, "n"] });
   if (!panel) return null;
   const { table } = lookUp(view, "groups");
   const note = Object.keys(SPLITS).some((dim) => dim in table.dims) ? "" : panel.note;
