@@ -6,10 +6,10 @@ stencils, weights and regions. So up to a month is paired at once, and its state
 
 import datetime
 import gc
-import itertools
 import os
+import pickle
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -20,9 +20,10 @@ from oceanverify import __version__
 from oceanverify.batch.catalogue import InputFile
 from oceanverify.batch.examining import main_description, reading_of
 from oceanverify.batch.integrity import Json, Stamp
-from oceanverify.batch.planning import NO_OBSERVATIONS, Plan, Task, as_one, role_of
-from oceanverify.batch.scoring import states_of
+from oceanverify.batch.planning import NO_OBSERVATIONS, Period, Plan, as_one, role_of
 from oceanverify.batch.store import Bundle, Key, Shelf, inputs_record, joined_record
+from oceanverify.batch.tables import states_of
+from oceanverify.batch.workers import in_words
 from oceanverify.cf.calendars import to_seconds
 from oceanverify.chunks.running import compute_together
 from oceanverify.description import find_axis
@@ -31,31 +32,32 @@ from oceanverify.engine.pairs import Pairs
 from oceanverify.pairing import NoOverlapError
 from oceanverify.spelling import spelled_as
 from oceanverify.verification import OBSERVED, Input, Recipe, pairs_of
-from oceanverify.verification.forecast_runs import as_runs
+from oceanverify.verification.inputs import as_runs
 from oceanverify.verification.patterns import shown
 
-States = dict[str, xr.Dataset]
+Datasets = dict[str, xr.Dataset]  # by the name of a model, a role or a state
 # Of the files that are paired at once. This bounds the work that a kill loses and, since points
 # are held in memory, the memory.
 _MOST_BYTES, _MOST_BYTES_OF_POINTS = 512 << 20, 32 << 20
 _MOST_PERIODS = 366
 _LARGEST_LOADED = 256 << 20  # bytes of pairs; more are streamed, once for each state
-_WORTH_COLLECTING = 8 << 20
+_WORTH_COLLECTING = 1 << 20  # bytes of pairs
 _TRIED_TOGETHER = 3  # periods; pairing can tell monthly means from snapshots only in several
 
 
 class Opener:
     """Opens inputs, and keeps the last of each, since a file may span many periods."""
 
-    def __init__(self) -> None:
+    def __init__(self, headers: Mapping[str, bytes]):
+        self._headers = headers
         self._latest: dict[tuple[str, str], tuple[list[InputFile], xr.Dataset]] = {}
 
-    def inputs(self, recipe: Recipe, runs: list[str], task: Task) -> tuple[States, States]:
+    def inputs(self, recipe: Recipe, runs: list[str], period: Period) -> tuple[Datasets, Datasets]:
         """A period's forecasts by model, and its observations by role."""
         forecasts = {}
         for name in dict.fromkeys(recipe.sources.values()):
             role = role_of(name)
-            files, witnesses = task.files[role], task.witnesses.get(role, [])
+            files, witnesses = period.files[role], period.witnesses.get(role, [])
             # A series takes one witness at most, or pairing would interpolate between two.
             files = sorted({*files, *witnesses}) if name in runs else files or witnesses[:1]
             forecast = self._opened(recipe, role, recipe.models[name], files)
@@ -64,10 +66,10 @@ class Opener:
             forecasts[name] = forecast
         observed = {}
         for role, given in recipe.observations.items():
-            if files := task.files[role]:
+            if files := period.files[role]:
                 whole = self._opened(recipe, role, given, files)
-                owners = task.untimed.get(role, [])
-                observed[role] = _within(whole, task, with_untimed=set(owners) == set(files))
+                owners = period.untimed.get(role, [])
+                observed[role] = _within(whole, period, with_untimed=set(owners) == set(files))
                 if owners and set(owners) != set(files):
                     own = given.open([file.path for file in owners], recipe.folder)
                     observed[role] = _with_untimed(observed[role], own)
@@ -79,7 +81,9 @@ class Opener:
         key = role, reading_of(given)
         if key not in self._latest or self._latest[key][0] != files:
             self._latest.pop(key, None)  # before the next takes its memory
-            self._latest[key] = files, given.open([file.path for file in files], recipe.folder)
+            paths = [file.path for file in files]
+            headers = {p: pickle.loads(self._headers[p]) for p in paths if p in self._headers}
+            self._latest[key] = files, given.open(paths, recipe.folder, headers)
         return self._latest[key][1].copy()
 
 
@@ -93,12 +97,14 @@ def _times(observed: xr.Dataset) -> xr.DataArray:
     return times
 
 
-def _within(observed: xr.Dataset, task: Task, with_untimed: bool) -> xr.Dataset:
+def _within(observed: xr.Dataset, period: Period, with_untimed: bool) -> xr.Dataset:
     if not (times := _times(observed)).ndim:
         observed = observed.expand_dims(times.name)
         times = observed[times.name]
     seconds = to_seconds(times.values, "real")
-    inside = ((seconds >= task.start) & (seconds < task.end)) | (np.isnan(seconds) & with_untimed)
+    inside = ((seconds >= period.start) & (seconds < period.end)) | (
+        np.isnan(seconds) & with_untimed
+    )
     return observed if inside.all() else observed.isel({times.dims[0]: inside})
 
 
@@ -113,12 +119,12 @@ def _with_untimed(observed: xr.Dataset, other: xr.Dataset) -> xr.Dataset:
     return whole.set_coords([*observed.coords])
 
 
-def _dated(pairs: xr.Dataset, task: Task) -> xr.Dataset:
+def _dated(pairs: xr.Dataset, period: Period) -> xr.Dataset:
     """Give pairs with no time one in their period, so that a state by date counts them."""
     name = find_axis(pairs, "time")
     times = pairs[name].values
     known = times[~np.isnat(times)]
-    stand_in = known.min() if known.size else np.datetime64(task.key.first)
+    stand_in = known.min() if known.size else np.datetime64(period.key.first)
     dated = np.where(np.isnat(times), stand_in, times)
     return pairs.assign_coords({name: pairs[name].variable.copy(data=dated)})
 
@@ -128,44 +134,46 @@ def _lazy(pairs: xr.Dataset) -> xr.Dataset:
     return pairs.assign({name: pairs[name].variable.chunk()})
 
 
-def _loaded(datasets: States) -> States:
+def _loaded(datasets: Datasets) -> Datasets:
     """Computed together, so that what they share is read once."""
     computed = compute_together(list(datasets.values()), lambda done, total: None)
     return dict(zip(datasets, computed, strict=True))
 
 
-def _states(recipe: Recipe, task: Task, inputs: tuple[States, States], is_trial: bool) -> States:
-    """A trial only describes them. It, and a case of one period, must have every lead and pairs."""
-    (forecasts, observed), partial = inputs, not (is_trial or recipe.whole_record)
+def _states(
+    recipe: Recipe, runs: list[str], period: Period, opener: Opener, is_trial: bool
+) -> Datasets:
+    """The states of a period. In a trial they stay lazy, so that it reads no forecast."""
+    forecasts, observed = opener.inputs(recipe, runs, period)
+    # One period among many may lack some leads, or have no pair at all.
+    partial = not (is_trial or recipe.whole_record)
     pairs = {r: pairs_of(recipe, forecasts, own, partial=partial) for r, own in observed.items()}
-    pairs |= {role: _dated(pairs[role], task) for role in task.untimed}
-    size = sum(own.nbytes for own in pairs.values())
-    if size > _WORTH_COLLECTING and not is_trial:
-        gc.collect()  # Earlier pairs lie in reference cycles, which Python frees too seldom.
+    pairs |= {role: _dated(pairs[role], period) for role in period.untimed}
     if is_trial:
-        pairs = {role: _lazy(own) for role, own in pairs.items()}
-    elif size <= _LARGEST_LOADED:
-        pairs = _loaded(pairs)
-    return states_of(recipe, pairs, forecasts=forecasts, observed=observed)
+        return states_of(recipe, {r: _lazy(own) for r, own in pairs.items()}, forecasts, observed)
+    size = sum(own.nbytes for own in pairs.values())
+    if size > _WORTH_COLLECTING:
+        gc.collect()  # Earlier pairs lie in reference cycles, which Python frees too seldom.
+    pairs = _loaded(pairs) if size <= _LARGEST_LOADED else pairs
+    return _loaded(states_of(recipe, pairs, forecasts, observed))
 
 
-def try_out(plan: Plan) -> tuple[States, str]:
+def try_out(plan: Plan, opener: Opener) -> tuple[Datasets, str]:
     """The states of a few periods, described but not computed; or none, and the reason.
 
     A mistake in the config shows at both ends of the record, and is raised. A fault at one end,
     or in a file that the error names, is left to fail its own periods.
     """
-    tasks = [t for t in plan.tasks if t.can_run and not t.nothing and t.files[OBSERVED]]
+    periods = [p for p in plan.periods if p.can_run and not p.why_empty and p.files[OBSERVED]]
     count = 1 if plan.are_points else _TRIED_TOGETHER
     mistakes, obstacle = [], "No period has all the data that it needs."
-    for some in (tasks[-count:], tasks[:count]) if tasks else ():
-        task = as_one(some)
+    for some in (periods[-count:], periods[:count]) if periods else ():
+        period = as_one(some)
         try:
-            inputs = Opener().inputs(plan.recipe, plan.runs, task)
-            return _states(plan.recipe, task, inputs, is_trial=True), ""
+            return _states(plan.recipe, plan.runs, period, opener, is_trial=True), ""
         except ValueError as error:
             obstacle = str(error)
-            is_named = any(shown(file.path) in obstacle for file in task.all_files)
+            is_named = any(shown(file.path) in obstacle for file in period.all_files)
             if not (is_named or isinstance(error, NoOverlapError)):
                 mistakes.append(error)
     if len(mistakes) == 2:
@@ -173,33 +181,44 @@ def try_out(plan: Plan) -> tuple[States, str]:
     return {}, obstacle
 
 
-def stretches(plan: Plan, tasks: list[Task], workers: int) -> Iterator[list[Task]]:
+def stretches(plan: Plan, periods: list[Period], workers: int) -> Iterator[list[Period]]:
     """Cut some of a plan's periods into stretches that a worker takes one at a time."""
-    uses = Counter(file for task in tasks for file in task.all_files)
+    uses = Counter(file for period in periods for file in period.all_files)
 
-    def share_of(task: Task) -> float:
+    def share_of(period: Period) -> float:
         """How much of the largest stretch a period takes."""
-        sizes = {r: sum(f.stamp.size / uses[f] for f in own) for r, own in task.files.items()}
+        sizes = {r: sum(f.stamp.size / uses[f] for f in own) for r, own in period.files.items()}
         of_points = plan.are_points * sizes[OBSERVED] / _MOST_BYTES_OF_POINTS
         return max(sum(sizes.values()) / _MOST_BYTES, of_points, 1 / _MOST_PERIODS)
 
-    shares = list(map(share_of, tasks))
-    most, stretch, load = min(sum(shares) / workers, 1), list[Task](), 0.0
-    for task, share in zip(tasks, shares, strict=True):
-        # A file that spans the record is opened once for a stretch, so let that be long.
-        is_new = stretch and _month(task) != _month(stretch[-1])
-        is_new = is_new and task.files[OBSERVED] != stretch[-1].files[OBSERVED]
-        if stretch and (is_new or load + share / 2 > most):
+    shares = list(map(share_of, periods))
+    most, stretch, load = min(sum(shares) / workers, 1), list[Period](), 0.0
+    for period, share in zip(periods, shares, strict=True):
+        if stretch and (load + share / 2 > most or _is_a_break(stretch[-1], period)):
             yield stretch
             stretch, load = [], 0.0
-        stretch.append(task)
+        stretch.append(period)
         load += share
     if stretch:
         yield stretch
 
 
-def _month(task: Task) -> str:
-    return task.key.first[: len("2024-01")]
+def _is_a_break(before: Period, after: Period) -> bool:
+    """A stretch ends with its month, unless it would only open the same observations again."""
+    return _month(before) != _month(after) and before.files[OBSERVED] != after.files[OBSERVED]
+
+
+def _month(period: Period) -> str:
+    return period.key.first[: len("2024-01")]
+
+
+def _are_alike(before: Period, after: Period) -> bool:
+    """Whether two periods are adjacent days of one month, and give the same pairs together.
+
+    Beside a file that has some flag, a file that lacks it would have all its values rejected.
+    """
+    are_adjacent = (before.end, _month(before)) == (after.start, _month(after))
+    return are_adjacent and before.flags == after.flags and not (before.untimed or after.untimed)
 
 
 class Result(NamedTuple):
@@ -219,91 +238,84 @@ class Order:
     recipe: Recipe
     runs: list[str]
     shelf: Shelf
-    tasks: list[Task]
+    periods: list[Period]
     excerpts: dict[Key, Json]  # of the catalogue, for the records
+    headers: dict[str, bytes]  # those of its files that have been read already, by path
 
     def fill(self, opener: Opener) -> Iterator[Result]:
-        held = {task.key for task in self.tasks if self.shelf.holds(task.key)}
+        held = {period.key for period in self.periods if self.shelf.holds(period.key)}
         yield from (Result(self.case, key, is_new=False) for key in held)
-        for tasks in self._together([task for task in self.tasks if task.key not in held]):
-            yield from self._stored(tasks, opener)
+        for periods in self._together(
+            [period for period in self.periods if period.key not in held]
+        ):
+            yield from self._stored(periods, opener)
 
-    def _together(self, tasks: list[Task]) -> list[list[Task]]:
-        """The periods that can be paired in one call: adjacent days of one month."""
-        groups: list[list[Task]] = []
-        for before, task in itertools.pairwise([None, *tasks]):
-            assert task is not None
-            if (
-                self.recipe.is_by_date
-                and before is not None
-                and (before.end, _month(before)) == (task.start, _month(task))
-                and not (before.untimed or task.untimed)
-            ):
-                groups[-1].append(task)
+    def _together(self, periods: list[Period]) -> list[list[Period]]:
+        """The periods that can be paired in one call."""
+        groups: list[list[Period]] = []
+        for period in periods:
+            if groups and self.recipe.is_by_date and _are_alike(groups[-1][-1], period):
+                groups[-1].append(period)
             else:
-                groups.append([task])
+                groups.append([period])
         return groups
 
-    def _stored(self, tasks: list[Task], opener: Opener) -> Iterator[Result]:
-        states = self._computed(as_one(tasks), opener)
-        if isinstance(states, str) and len(tasks) == 1:
-            yield Result(self.case, tasks[0].key, states)
+    def _stored(self, periods: list[Period], opener: Opener) -> Iterator[Result]:
+        states = self._computed(as_one(periods), opener)
+        if isinstance(states, str) and len(periods) == 1:
+            yield Result(self.case, periods[0].key, states)
         elif isinstance(states, str):  # halving finds the periods that are at fault
-            for half in (tasks[: len(tasks) // 2], tasks[len(tasks) // 2 :]):
+            for half in (periods[: len(periods) // 2], periods[len(periods) // 2 :]):
                 yield from self._stored(half, opener)
         else:
             records = []
-            for task in tasks:
-                own = _cut(states, task) if len(tasks) > 1 else states
-                records.append(self._record(task, own))
-                self.shelf.put(task.key, Bundle(own, records[-1]))
-                yield Result(self.case, task.key)
-            if len(tasks) > 1:
-                keys = [task.key for task in tasks]
+            for period in periods:
+                own = _cut(states, period) if len(periods) > 1 else states
+                records.append(self._record(period, own))
+                self.shelf.put(period.key, Bundle(own, records[-1]))
+                yield Result(self.case, period.key)
+            if len(periods) > 1:
+                keys = [period.key for period in periods]
                 self.shelf.put_merged(keys, Bundle(states, joined_record(records)))
 
-    def _computed(self, task: Task, opener: Opener) -> States | str:
+    def _computed(self, period: Period, opener: Opener) -> Datasets | str:
         """A period's states, or what went wrong."""
         try:
-            inputs = opener.inputs(self.recipe, self.runs, task)
-            states = _loaded(_states(self.recipe, task, inputs, is_trial=False))
-            _refuse_changed(task.all_files)
+            states = _states(self.recipe, self.runs, period, opener, is_trial=False)
+            _refuse_changed(period.all_files)
         except Exception as error:  # whatever ends one period must not end the others
             return in_words(error)
         return states
 
-    def _record(self, task: Task, states: States) -> dict[str, Json]:
+    def _record(self, period: Period, states: Datasets) -> dict[str, Json]:
         overall = states.get("overall")
         qc = "none" if overall is None else overall.attrs["qc"]
-        reason = task.nothing or _why_empty(overall)
+        reason = period.why_empty or _why_empty(overall)
         return {
-            "first": task.key.first,
+            "first": period.key.first,
             "versions": [__version__],
             "qc": [qc] * (qc != "none"),
-            "empty": [{"period": task.label, "message": reason}] if reason else [],
+            "unflagged": [period.label] * (qc == "none" and not reason),
+            "empty": [{"period": period.label, "message": reason}] if reason else [],
             "computed": datetime.datetime.now(datetime.UTC).isoformat(),
-            "inputs": inputs_record(task.files),
-            "catalogue": self.excerpts[task.key],
+            "inputs": inputs_record(period.files),
+            "catalogue": self.excerpts[period.key],
         }
 
 
 def fill(orders: Sequence[Order]) -> list[Result]:
     """Compute and store orders that read the same files. It raises only if it cannot write."""
-    opener = Opener()
+    opener = Opener({path: own for order in orders for path, own in order.headers.items()})
     with spelled_as("config"):
         return [result for order in orders for result in order.fill(opener)]
 
 
-def in_words(error: BaseException) -> str:
-    return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
-
-
-def _cut(states: States, task: Task) -> States:
+def _cut(states: Datasets, period: Period) -> Datasets:
     """The part of some states that lies in one period."""
     cut = {}
     for name, state in states.items():
         dates = to_seconds(state["date"].values, "real")
-        first, last = np.searchsorted(dates, [task.start, task.end])
+        first, last = np.searchsorted(dates, [period.start, period.end])
         if first < last:
             cut[name] = state.isel(date=slice(first, last))
     return cut

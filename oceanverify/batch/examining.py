@@ -1,7 +1,9 @@
 """Finding out which version a file is, and which times it holds."""
 
+import pickle
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -13,12 +15,13 @@ import xxhash
 from oceanverify.batch import REVISION
 from oceanverify.batch.integrity import Stamp, digest, version_of
 from oceanverify.cf.calendars import DAY, to_seconds
+from oceanverify.cf.masks import is_land_mask
 from oceanverify.chunks import in_threads
 from oceanverify.description import Description, DescriptionError, description_of, scorable
-from oceanverify.io import formats
-from oceanverify.io.storage.reading import expand, read_stored
+from oceanverify.io.opening import read_header
 from oceanverify.io.storage.remote import CONCURRENT_REQUESTS, is_url
 from oceanverify.io.storage.source import Source
+from oceanverify.qc import is_flag
 from oceanverify.spelling import spelled_as
 from oceanverify.verification import Input
 from oceanverify.verification.patterns import shown
@@ -34,9 +37,15 @@ class Holdings(NamedTuple):
     inits: Sequence[float] = ()  # NaN where the file does not say
     has_leads_in_months: bool = False
     has_untimed: bool = False  # points with no time
+    flags: Sequence[str] = ()
+    land_masks: Sequence[str] = ()
+
+    @property
+    def steps(self) -> np.ndarray:
+        return np.array([self.times, self.starts, self.ends, self.inits], np.float64)
 
     def later(self, seconds: float) -> "Holdings":
-        times, starts, ends, inits = (np.array(self[1:5]) + seconds).tolist()
+        times, starts, ends, inits = (self.steps + seconds).tolist()
         return self._replace(times=times, starts=starts, ends=ends, inits=inits)
 
 
@@ -53,7 +62,8 @@ class Examined(NamedTuple):
     stamp: Stamp
     is_settled: bool
     version: str
-    holdings: Holdings | None  # None if they are known
+    holdings: Holdings | None = None  # None if they are known
+    header: bytes | None = None  # of a grid, pickled, so that computing need not read it again
 
 
 def reading_of(given: Input) -> str:
@@ -69,52 +79,57 @@ def requests_at_once(paths: Iterable[str]) -> int:
 def examine(enquiries: list[Enquiry]) -> list[Examined | str]:
     """Each file's version and holdings, or why it cannot be read."""
     threads = requests_at_once(enquiry.path for enquiry in enquiries)
-    return in_threads(partial(_examined, _Series()), enquiries, threads)
+    return in_threads(_Examiner().examine, enquiries, threads)
 
 
-@spelled_as("config")
-def _examined(series: "_Series", enquiry: Enquiry) -> Examined | str:
-    given, _, path, known_version = enquiry
-    try:
-        stamp = Stamp.of(path, given.storage_options)
-        is_settled, version = stamp.is_settled, version_of(path, stamp)
-        if version == known_version:
-            return Examined(stamp, is_settled, version, None)
-        return Examined(stamp, is_settled, version, series.holdings(enquiry))
-    except OSError as error:
-        return f"Cannot read {shown(path)}: {error.strerror or error}."
-    except ValueError as error:
-        return str(error) if shown(path) in str(error) else f"Cannot read {shown(path)}: {error}"
+class _Examiner:
+    """Examines files of one input.
 
-
-class _Series:
-    """Describes only the first of the grids that differ in nothing but their dates.
-
-    Reading a header takes a quarter of the time that building and describing a Dataset does.
+    Describing a file takes three times as long as reading its header. So of the grids that have
+    one *form*, which is a header with its dates counted from the first, only one is described.
     """
 
     def __init__(self) -> None:
         self._by_form: dict[str, Holdings] = {}  # with their times counted from the first date
-        self._is_of_grids = True
+        self._expects_grids = True
 
-    def holdings(self, enquiry: Enquiry) -> Holdings:
+    @spelled_as("config")
+    def examine(self, enquiry: Enquiry) -> Examined | str:
+        given, folder, path, known_version = enquiry
+        try:
+            stamp = Stamp.of(path, given.storage_options)
+            examined = partial(
+                Examined, stamp, stamp.is_settled, version := version_of(path, stamp)
+            )
+            if version == known_version:
+                return examined()
+            header = read_header(path, given.storage_options) if self._expects_grids else None
+            if header is None:
+                self._expects_grids = False
+                return examined(_holdings(given.open([path], folder)))
+            # A copy has none of the cached outlines, which pickle would write out at full size.
+            return examined(self._grid_holdings(enquiry, header), pickle.dumps(replace(header)))
+        except OSError as error:
+            return f"Cannot read {shown(path)}: {error.strerror or error}."
+        except ValueError as error:
+            is_named = shown(path) in str(error)
+            return str(error) if is_named else f"Cannot read {shown(path)}: {error}"
+
+    def _grid_holdings(self, enquiry: Enquiry, header: Source) -> Holdings:
         given, folder, path, _ = enquiry
-        form, dates = _form_and_dates(given, path) if self._is_of_grids else ("", np.empty(0))
+        form, dates = _form_and_dates(header)
         if form in self._by_form:
             return self._by_form[form].later(dates[0])
-        holdings = _holdings(given.open([path], folder))
+        holdings = _holdings(given.open([path], folder, {path: header}))
         # Times that were worked out, as from leads in months, need not move with the dates.
-        are_stated = np.isfinite(dates).all() and np.isin(holdings[1:4], dates).all()
-        if holdings.kind != "points" and holdings.times and are_stated:
+        stated = [holdings.times, holdings.starts, holdings.ends]
+        if holdings.times and np.isfinite(dates).all() and np.isin(stated, dates).all():
             self._by_form[form] = holdings.later(-dates[0])
-        self._is_of_grids = bool(self._by_form)
         return holdings
 
 
-def _form_and_dates(given: Input, path: str) -> tuple[str, np.ndarray]:
-    """A digest of a file's header with its dates counted from the first; and those dates."""
-    stored = read_stored(expand(path, given.storage_options)[0])
-    fields = formats.recognise(stored)[0].fields if isinstance(stored, Source) else {}
+def _form_and_dates(header: Source) -> tuple[str, np.ndarray]:
+    fields = header.fields
     small = {name: f.array for name, f in fields.items() if isinstance(f.array, np.ndarray)}
     dated = {n: to_seconds(a.ravel(), "real") for n, a in small.items() if a.dtype.kind == "M"}
     dates = np.concatenate([np.empty(0), *dated.values()])
@@ -132,22 +147,29 @@ def main_description(dataset: xr.Dataset) -> Description:
 
 
 def _holdings(dataset: xr.Dataset) -> Holdings:
-    described = main_description(dataset)
-    valid = described.valid_times()
-    if valid is None or described.time.meaning == "climatology":
+    attrs = {str(name): variable.attrs for name, variable in dataset.variables.items()}
+    return _steps(main_description(dataset))._replace(
+        flags=[name for name in attrs if is_flag(name, attrs[name])],
+        land_masks=[name for name in attrs if is_land_mask(name, attrs[name])],
+    )
+
+
+def _steps(described: Description) -> Holdings:
+    time, valid = described.time, described.valid_times()
+    if valid is None or time.meaning == "climatology":
         return Holdings("timeless")
 
     def seconds_of(dates: xr.Variable, is_edge: bool = False) -> np.ndarray:
         return to_seconds(dates.set_dims(valid.sizes).values.ravel(), "real", is_edge)
 
-    times = seconds_of(valid)
+    starts = ends = times = seconds_of(valid)
     if "obs" in described.sizes:
         days = np.unique(times[np.isfinite(times)] // DAY) * DAY
         steps = np.array([days, days, days + DAY, days * np.nan]).tolist()
         return Holdings("points", *steps)._replace(has_untimed=bool(np.isnan(times).any()))
-    bounds = described.time.bounds
-    starts, ends = (seconds_of(edge, is_edge=True) for edge in bounds) if bounds else (times, times)
-    time, init, inits = described.time, described.axis("init"), times * np.nan
+    if time.bounds:
+        starts, ends = (seconds_of(edge, is_edge=True) for edge in time.bounds)
+    init, inits = described.axis("init"), times * np.nan
     if init is not None and init.dtype.kind in "MO":
         inits = seconds_of(init)
     elif time.lead is not None and not time.lead_months:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from oceanverify.batch import REVISION
 from oceanverify.batch.integrity import Json
-from oceanverify.batch.planning import Plan, Task
+from oceanverify.batch.planning import Period, Plan
 from oceanverify.batch.store import Key, Shelf
 from oceanverify.batch.timeline import Fault, seconds
 from oceanverify.cf.calendars import DAY
@@ -33,7 +33,7 @@ class Standing:
     """Each period of a case is in one of `stored`, `wanted`, `failed` and `empty`."""
 
     stored: list[Key] = field(default_factory=list)
-    wanted: list[Task] = field(default_factory=list)  # to be computed
+    wanted: list[Period] = field(default_factory=list)  # to be computed
     failed: list[Note] = field(default_factory=list)
     empty: list[Note] = field(default_factory=list)
     outdated: dict[Key, Note] = field(default_factory=dict)  # among the stored
@@ -62,31 +62,33 @@ class History:
         for key in held:
             by_days.setdefault(key.days, []).append(key)
         chosen = {
-            task.key: self._closest(task, by_days.get(task.key.days, []))
-            for task in self.plan.tasks
-            if not (task.faults or task.can_run or task.key in held)
+            period.key: self._closest(period, by_days.get(period.key.days, []))
+            for period in self.plan.periods
+            if not (period.faults or period.can_run or period.key in held)
         }
-        lost = [t for t in self.plan.tasks if t.key in chosen and not (chosen[t.key] or t.nothing)]
+        lost = [
+            p for p in self.plan.periods if p.key in chosen and not (chosen[p.key] or p.why_empty)
+        ]
         months = self._months_over(lost, by_days)
         damaged = self.shelf.damaged()
         standing.failed += [_note(None, [fault]) for fault in self.plan.unplaced]
-        for task in self.plan.tasks:
-            if month := next((m for m in months if m.first <= task.key.first <= m.last), None):
-                if month.first == task.key.first:
+        for period in self.plan.periods:
+            if month := next((m for m in months if m.first <= period.key.first <= m.last), None):
+                if month.first == period.key.first:
                     self._keep(standing, month, months[month])
-            elif task.faults:
-                standing.failed.append(_note(task.label, task.faults))
-            elif task.key in held:
-                standing.stored.append(task.key)
-            elif closest := chosen.get(task.key):
-                self._keep(standing, closest, task)
-            elif task.can_run:
-                standing.wanted.append(task)
-            elif task.nothing:
-                standing.empty.append(Note(period=task.label, message=task.nothing))
+            elif period.faults:
+                standing.failed.append(_note(period.label, period.faults))
+            elif period.key in held:
+                standing.stored.append(period.key)
+            elif closest := chosen.get(period.key):
+                self._keep(standing, closest, period)
+            elif period.can_run:
+                standing.wanted.append(period)
+            elif period.why_empty:
+                standing.empty.append(Note(period=period.label, message=period.why_empty))
             else:
-                paths = [p for k, p in damaged.items() if k.first <= task.key.first <= k.last]
-                standing.failed.append(self._lost(task.label, paths, task))
+                paths = [p for k, p in damaged.items() if k.first <= period.key.first <= k.last]
+                standing.failed.append(self._lost(period.label, paths, period))
         if self.plan.is_rolling:  # the catalogue may have been lost too
             first, last = self.plan.bounds
             early = [key for key in damaged if first <= key.first < self.plan.days[0]]
@@ -96,9 +98,9 @@ class History:
         return standing
 
     @staticmethod
-    def _lost(label: str, damaged: list[Path], task: Task | None = None) -> Note:
+    def _lost(label: str, damaged: list[Path], period: Period | None = None) -> Note:
         if not damaged:
-            gone = [file.path for file in task.gone] if task else []
+            gone = [file.path for file in period.gone] if period else []
             return Note(period=label, files=gone, message=_NOT_STORED)
         message = (
             f"{damaged[0]} is damaged, and the files that it was computed from are gone. Restore"
@@ -107,47 +109,47 @@ class History:
         return Note(period=label, files=[str(damaged[0])], message=message)
 
     @staticmethod
-    def _keep(standing: Standing, key: Key, task: Task) -> None:
+    def _keep(standing: Standing, key: Key, period: Period) -> None:
         standing.stored.append(key)
         if key.revision != REVISION:
             message = _OTHER_REVISION.format(key.revision, REVISION)
             standing.outdated[key] = Note(period=_label(key), message=message)
-        elif key.inputs != task.key.inputs:
+        elif key.inputs != period.key.inputs:
             standing.outdated[key] = Note(period=_label(key), message=_CHANGED)
 
-    def _closest(self, task: Task, keys: list[Key]) -> Key | None:
-        """Of the periods stored for a task's days, the one that can best stand for it."""
-        if same := [key for key in keys if key.inputs == task.key.inputs]:
+    def _closest(self, period: Period, keys: list[Key]) -> Key | None:
+        """Of those stored for a period's days, the one that can best stand for it."""
+        if same := [key for key in keys if key.inputs == period.key.inputs]:
             return max(same, key=lambda key: (key.revision == REVISION, key.revision, key))
-        if task.nothing:
+        if period.why_empty:
             return None
         records = {key: record for key in keys if (record := self.shelf.record(key))}
-        own = [key for key, record in records.items() if self._is_own(record, task)]
+        own = [key for key, record in records.items() if self._is_own(record, period)]
         return max(own, key=lambda key: records[key]["computed"], default=None)
 
-    def _is_own(self, record: Json, task: Task) -> bool:
+    def _is_own(self, record: Json, period: Period) -> bool:
         """Whether a period came from this case's archives, and not from another experiment's."""
         return all(
             archive in self.plan.timelines[role].archives
-            or any(version == file.version for file in task.files.get(role, ()))
+            or any(version == file.version for file in period.files.get(role, ()))
             for role, files in record["inputs"].items()
             for archive, _, version in files
         )
 
     def _months_over(
-        self, lost: list[Task], by_days: dict[tuple[str, str], list[Key]]
-    ) -> dict[Key, Task]:
+        self, lost: list[Period], by_days: dict[tuple[str, str], list[Key]]
+    ) -> dict[Key, Period]:
         """Months, or parts of them, that hold days which were never stored on their own."""
-        found: dict[Key, Task] = {}
+        found: dict[Key, Period] = {}
         start, end = self.plan.days
         spans = [(first, last) for first, last in by_days if start <= first < last <= end]
         # The longest comes first of those that start on one day.
         for first, last in sorted(sorted(spans, reverse=True), key=lambda days: days[0]):
             is_free = all(key.last < first for key in found)
-            if is_free and any(first <= task.key.first <= last for task in lost):
-                task = self.plan.task(first, float(seconds(first)), float(seconds(last)) + DAY)
-                if key := self._closest(task, by_days[first, last]):
-                    found[key] = task
+            if is_free and any(first <= period.key.first <= last for period in lost):
+                period = self.plan.period(first, float(seconds(first)), float(seconds(last)) + DAY)
+                if key := self._closest(period, by_days[first, last]):
+                    found[key] = period
         return found
 
     @cached_property
@@ -161,7 +163,7 @@ class History:
         new = [key for key in new if key in held]
         days = {key.days for key in new}
         longer = [key for key in new if key.first < key.last]
-        for old in held - {task.key for task in self.plan.tasks}:
+        for old in held - {period.key for period in self.plan.periods}:
             is_covered = old.days in days or any(
                 key.first <= old.first < old.last <= key.last for key in longer
             )

@@ -16,22 +16,21 @@ from oceanverify.batch.catalogue import InputFile
 from oceanverify.batch.config import Config
 from oceanverify.batch.integrity import Json, digest
 from oceanverify.batch.store import Key, inputs_digest
+from oceanverify.batch.surveying import Surveyor
 from oceanverify.batch.timeline import (
     END,
     INIT,
     START,
     TIME,
     Fault,
-    InputSurvey,
     InputTimeline,
-    Surveyor,
     date_at,
     dates_between,
     end_of,
     seconds,
 )
 from oceanverify.cf.calendars import DAY
-from oceanverify.verification import OBSERVED, Case, Input, Model, Recipe
+from oceanverify.verification import OBSERVED, Case, Input, Recipe
 from oceanverify.verification.values import as_lead
 
 Array = np.ndarray
@@ -45,7 +44,7 @@ def role_of(model: str) -> str:
 
 
 @dataclass(frozen=True)
-class Task:
+class Period:
     """One period of one case."""
 
     label: str
@@ -56,10 +55,11 @@ class Task:
     # run that they would have in the whole record, and so are counted alike.
     witnesses: Files = field(default_factory=dict)
     untimed: Files = field(default_factory=dict)  # whose points with no time are counted here
-    context: str = ""
+    context: str = ""  # a digest of what other files tell it
+    flags: set[tuple[str, str]] = field(default_factory=set)  # that its files hold, by role
     exclusions: list[Json] = field(default_factory=list)  # the case's that reach into it
     faults: list[Fault] = field(default_factory=list)
-    nothing: str | None = None  # why there is nothing to pair
+    why_empty: str | None = None  # if there is nothing to pair
     can_be_counted: bool = True  # whether files can show why each observation has no pair
 
     @cached_property
@@ -74,6 +74,10 @@ class Task:
         return [file for files in self.files.values() for file in files]
 
     @property
+    def opened_files(self) -> list[InputFile]:
+        return [*self.all_files, *(file for files in self.witnesses.values() for file in files)]
+
+    @property
     def gone(self) -> list[InputFile]:
         return [file for file in self.all_files if file.is_gone]
 
@@ -82,7 +86,7 @@ class Task:
         return self.can_be_counted and not (self.faults or self.gone)
 
 
-def as_one(tasks: Sequence[Task]) -> Task:
+def as_one(periods: Sequence[Period]) -> Period:
     """Neighbouring periods as a single one."""
 
     def union(each: Iterable[Files]) -> Files:
@@ -92,11 +96,11 @@ def as_one(tasks: Sequence[Task]) -> Task:
         return {role: sorted(files) for role, files in found.items()}
 
     return replace(
-        tasks[0],
-        end=tasks[-1].end,
-        files=union(task.files for task in tasks),
-        witnesses=union(task.witnesses for task in tasks),
-        untimed=union(task.untimed for task in tasks),
+        periods[0],
+        end=periods[-1].end,
+        files=union(period.files for period in periods),
+        witnesses=union(period.witnesses for period in periods),
+        untimed=union(period.untimed for period in periods),
     )
 
 
@@ -129,7 +133,7 @@ def _in_seconds(leads: Iterable[object]) -> list[float]:
     return [lead.total_seconds() for lead in leads if isinstance(lead, datetime.timedelta)]
 
 
-class _Forecast:
+class _ModelNeeds:
     """Which files of one model a span of observed times needs."""
 
     def __init__(self, name: str, recipe: Recipe, timeline: InputTimeline, are_points: bool):
@@ -156,15 +160,18 @@ class _Forecast:
         """Each step, by the observed times that pairing can use it for."""
         time, start, end, init = timeline.steps
         centre, is_bounded = (start + end) / 2, end > start
-        mixes = case.time in ("linear", "nearest") or (case.time is None and are_points)
-        mixes = mixes & ~(is_bounded & (case.time is None))
+        # Whether a step also serves the times between it and its neighbours.
+        mixes = (
+            ~is_bounded & are_points if case.time is None else case.time in ("linear", "nearest")
+        )
         # Pairing tells a gap from a step by the steps around it, so it must see some.
         reach = (self.timeline.reach or DAY) * (3 if self.has_gaps else 1)
         if case.time in ("day", "month"):
             unit = "D" if case.time == "day" else "M"
             first, last = seconds(date_at(centre, unit)), end_of(date_at(centre, unit))
         else:
-            day = time // DAY * DAY  # a step on the right day at the wrong hour gets advice
+            # A snapshot is offered to its whole day, so that pairing can name a wrong hour.
+            day = time // DAY * DAY
             first = np.where(is_bounded, start, np.minimum(day, time - _SLACK * (time > day)))
             last = np.where(is_bounded, np.maximum(end, time + (not are_points)), day + DAY)
             first = np.where(mixes, centre - reach, first)
@@ -173,9 +180,9 @@ class _Forecast:
         if chosen and len(chosen) == len(case.leads) and np.isin(chosen, self.leads).any():
             off = np.abs((time - init)[:, None] - chosen).min(axis=1)
             steps = steps[off <= np.where(mixes, reach, 0)]
-        moved = np.array(_held(self.model) or [0.0])[:, None]
-        first, last = (first[steps] + moved).ravel(), (last[steps] + moved).ravel()
-        return _Spans(np.tile(steps, len(moved)), first, last)
+        holds = np.array(_in_seconds(self.model.holds) or [0.0])[:, None]  # of a persistence
+        first, last = (first[steps] + holds).ravel(), (last[steps] + holds).ravel()
+        return _Spans(np.tile(steps, len(holds)), first, last)
 
     @cached_property
     def _first_steps(self) -> dict[float, Array]:
@@ -217,11 +224,6 @@ class _Forecast:
         return self.timeline.files(np.concatenate([steps[:0], *nearest]))
 
 
-def _held(model: Model) -> list[float]:
-    """For each lead of a persistence, how long a step is held, in seconds."""
-    return _in_seconds(model.holds)
-
-
 class Plan:
     """The periods of one case."""
 
@@ -240,19 +242,19 @@ class Plan:
         self.unplaced = [fault for own in self.timelines.values() for fault in own.unplaced]
         self._observed = {role: _by_stamp(timeline) for role, timeline in observed.items()}
         self._forecasts = [
-            _Forecast(model, recipe, modelled[source], self.are_points)
+            _ModelNeeds(model, recipe, modelled[source], self.are_points)
             for model, source in recipe.sources.items()
         ]
         inputs: list[Input] = [*recipe.observations.values(), *recipe.models.values()]
         self.is_rolling = any(given.rolling for given in inputs)
         # A month could not be computed again once its first file had gone, so its days are kept.
         self.step = "day" if self.is_rolling else config.period.step
-        period = config.period
+        days = config.period
         limits = [observed[OBSERVED].extent, *(own.cover for own in modelled.values())]
-        first = max(filter(None, (period.start, recipe.case.start)), default=None)
-        self.bounds = str(first or "0000"), str(period.end or "9999")
+        first = max(filter(None, (days.start, recipe.case.start)), default=None)
+        self.bounds = str(first or "0000"), str(days.end or "9999")
         start = float(seconds(first)) if first else max(own[0] for own in limits)
-        end = float(seconds(period.end)) if period.end else min(own[1] for own in limits)
+        end = float(seconds(days.end)) if days.end else min(own[1] for own in limits)
         if not (np.isfinite([start, end]).all() and start // DAY <= end // DAY):
             raise ValueError(
                 f"The inputs of the case {name!r} share no day within the period. Give `period` a"
@@ -262,12 +264,12 @@ class Plan:
         self.days = str(date_at(self.start)), str(date_at(self.end - 1))
 
     @cached_property
-    def tasks(self) -> list[Task]:
+    def periods(self) -> list[Period]:
         if self.recipe.whole_record:
-            return [self.task(" to ".join(self.days), self.start, self.end)]
+            return [self.period(" to ".join(self.days), self.start, self.end)]
         labels = dates_between(self.start, self.end, "D" if self.step == "day" else "M")
         edges = np.clip([seconds(labels), end_of(labels)], self.start, self.end).tolist()
-        return list(map(self.task, labels.astype(str).tolist(), *edges))
+        return list(map(self.period, labels.astype(str).tolist(), *edges))
 
     def settings(self) -> dict[str, Json]:
         """All that shapes every period alike, but for files."""
@@ -298,59 +300,65 @@ class Plan:
                 found.setdefault(day, {}).setdefault(role, []).append(file)
         return found
 
-    def task(self, label: str, start: float, end: float) -> Task:
+    def period(self, label: str, start: float, end: float) -> Period:
+        """The period from `start` up to `end`, with its files."""
         exclusions = [
             each for each, first, last in self._exclusions if first < end and start <= last
         ]
-        task = Task(label, start, end, exclusions=exclusions)
+        period = Period(label, start, end, exclusions=exclusions)
         for day in np.arange(start, end, DAY).tolist() if self._untimed else ():
             for role, files in self._untimed.get(day, {}).items():
-                task.untimed.setdefault(role, []).extend(files)
-        first, last = np.inf, -np.inf
+                period.untimed.setdefault(role, []).extend(files)
+        first, last = np.inf, -np.inf  # of the observed times, with their bounds
         for role, spans in self._observed.items():
-            steps, task.files[role] = spans.meeting(start, end), task.untimed.get(role, [])
-            self._add(task, role, steps)
+            steps, period.files[role] = spans.meeting(start, end), period.untimed.get(role, [])
+            self._add(period, role, steps)
             if steps.size:
                 own = self.timelines[role].steps[:, steps]
                 latest = np.where(own[END] > own[START], own[END], own[TIME] + 1).max()
                 first, last = min(first, own[START].min()), max(last, latest)
-        if first > last and not task.untimed:
-            return replace(task, nothing=NO_OBSERVATIONS, can_be_counted=False)
-        first, last = (start, end) if first > last else (first, last)
-        context: list[object] = [inputs_digest(task.untimed)]
-        nothing, can_be_counted = None, True
+        if first <= last:
+            return self._with_forecasts(period, first, last)
+        if period.untimed:
+            return self._with_forecasts(period, start, end)
+        return replace(period, why_empty=NO_OBSERVATIONS, can_be_counted=False)
+
+    def _with_forecasts(self, period: Period, first: float, last: float) -> Period:
+        """A period, with the files that each model needs for its observed times."""
+        context: list[object] = [inputs_digest(period.untimed)]
         for forecast in self._forecasts:
-            timeline, steps = forecast.timeline, forecast.steps(first, last)
-            self._add(task, forecast.role, steps)
-            short = forecast.short_runs(first, last)
+            steps, short = forecast.steps(first, last), forecast.short_runs(first, last)
+            self._add(period, forecast.role, steps)
             context += [forecast.leads, inputs_digest({"": short})]
-            witnesses = task.witnesses.setdefault(forecast.role, [])
+            witnesses = period.witnesses.setdefault(forecast.role, [])
             witnesses += [file for file in short if not file.is_gone]
             witnesses += forecast.examples(steps, first)
-            if steps.size or (timeline.timeless and not timeline.holders):
+            if steps.size or forecast.timeline.is_timeless:
                 continue
-            lack = f"{forecast.name!r} has no step for {label}."
+            lack = f"{forecast.name!r} has no step for {period.label}."
             # Persistence has nothing to hold at the very start of a record, which is no fault.
-            if not (forecast.has_gaps or forecast.model.leads):
-                advice = "If that is normal, set `gaps: true`, or `climatology: true`."
-                task.faults.append(Fault(f"{lack} {advice}"))
+            if forecast.has_gaps or forecast.model.leads:
+                can_be_counted = period.can_be_counted and bool(witnesses)
+                period = replace(period, why_empty=lack, can_be_counted=can_be_counted)
             else:
-                nothing, can_be_counted = lack, can_be_counted and bool(witnesses)
-        return replace(
-            task, context=digest(context)[:8], nothing=nothing, can_be_counted=can_be_counted
-        )
+                advice = "If that is normal, set `gaps: true`, or `climatology: true`."
+                period.faults.append(Fault(f"{lack} {advice}"))
+        return replace(period, context=digest(context)[:8])
 
-    def _add(self, task: Task, role: str, steps: Array) -> None:
+    def _add(self, period: Period, role: str, steps: Array) -> None:
         timeline = self.timelines[role]
-        files = timeline.files(steps)
-        files += timeline.timeless if files or not timeline.holders else []
-        task.files[role] = sorted({*task.files.get(role, ()), *files})
-        task.faults.extend(fault for fault in timeline.faults(steps) if fault not in task.faults)
+        files, faults = timeline.held_by(steps)
+        files += timeline.timeless if files or timeline.is_timeless else []
+        period.files[role] = sorted({*period.files.get(role, ()), *files})
+        faults += timeline.lack_of_mask(files)
+        period.faults.extend(fault for fault in faults if fault not in period.faults)
+        for holdings in filter(None, map(timeline.holdings.get, files)):
+            period.flags.update((role, flag) for flag in holdings.flags)
 
     def files(self) -> dict[str, set[InputFile]]:
         """Those of all periods, by role."""
         return {
-            role: {file for task in self.tasks for file in task.files.get(role, ())}
+            role: {file for period in self.periods for file in period.files.get(role, ())}
             for role in self.timelines
         }
 
@@ -361,16 +369,16 @@ def plans_of(config: Config, surveyor: Surveyor) -> list[Plan]:
     def timeline(name: str, given: Input) -> InputTimeline:
         if (type(given), name) not in timelines:
             holders = [model for model in config.models.values() if model.persistence_of == name]
-            held = max((hold for model in holders for hold in _held(model)), default=0.0)
-            survey = InputSurvey(name, given, config.period, surveyor, held)
-            timelines[type(given), name] = survey.timeline()
+            held = max(_in_seconds(hold for model in holders for hold in model.holds), default=0.0)
+            inventory = surveyor.inventory(name, given, config.period, held)
+            timelines[type(given), name] = inventory.timeline()
         return timelines[type(given), name]
 
     plans = []
     for name, recipe in config.recipes().items():
         names = recipe.observation_names
         observed = {role: timeline(names[role], own) for role, own in recipe.observations.items()}
-        if observed[OBSERVED].timeless and not observed[OBSERVED].holders:
+        if observed[OBSERVED].is_timeless:
             raise ValueError(
                 f"The observations {names[OBSERVED]!r} have no dates to divide them by."
             )

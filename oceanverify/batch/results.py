@@ -118,14 +118,22 @@ def write_results(
 
 
 def _merged(history: History, standing: Standing) -> Bundle:
+    name = history.plan.name
     try:
-        return history.shelf.merged(standing.stored)
+        whole = history.shelf.merged(standing.stored)
     except DamageError:
         raise
     except ValueError as error:
         last = max((key.last for key in standing.outdated), default=None)
         advice = f" To leave out the outdated periods, give it a `start` after {last}." * bool(last)
-        raise ValueError(f"In the case {history.plan.name!r}: {error}{advice}") from error
+        raise ValueError(f"In the case {name!r}: {error}{advice}") from error
+    if (rules := whole.record["qc"]) and (unflagged := whole.record["unflagged"]):
+        raise ValueError(
+            f"In the case {name!r}: the observations of {unflagged[0]} have no quality flags"
+            f" ({len(unflagged):,} such periods in all), but others are held to {rules[0]}. Mend"
+            " those files, `exclude` their days, or verify the two kinds apart."
+        )
+    return whole
 
 
 def _entry(
@@ -152,7 +160,7 @@ def _entry(
         start=plan.days[0],
         end=plan.days[1],
         step=plan.step,
-        periods=len(plan.tasks),
+        periods=len(plan.periods),
         scored=stored - len(unpaired) if has_pairs else 0,
         complete=not failed,
         computed_with=whole.record["versions"],

@@ -1,36 +1,28 @@
 """`check` and `run`: plan, compute what the store lacks, and write the results."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-import dask.config
 import numpy as np
-import xarray as xr
 
 from oceanverify.batch.catalogue import InputFile
-from oceanverify.batch.computing import Order, Result, States, fill, in_words, stretches, try_out
+from oceanverify.batch.computing import Datasets, Opener, Order, Result, fill, stretches, try_out
 from oceanverify.batch.config import STORE, Config
-from oceanverify.batch.examining import Enquiry, Examined, examine
 from oceanverify.batch.history import History, Standing
 from oceanverify.batch.integrity import DamageError
 from oceanverify.batch.migration import OldStore
-from oceanverify.batch.planning import Plan, Task, plans_of
+from oceanverify.batch.planning import Period, Plan, plans_of
 from oceanverify.batch.results import Secrets, finish_publishing, write_results
 from oceanverify.batch.store import Key, Store
-from oceanverify.batch.timeline import Surveyor
-from oceanverify.batch.workers import Workers
+from oceanverify.batch.surveying import Surveyor
+from oceanverify.batch.workers import Progress, Workers, dask_threads, in_words
 from oceanverify.report.manifest import Manifest, Note
 from oceanverify.spelling import spelled_as
 from oceanverify.verification.patterns import shown
-
-# Told what is being done, how many are finished, and of how many.
-Progress = Callable[[str, int, int], None]
-_EXAMINED_TOGETHER = 8, 64  # the fewest and the most files that a worker takes
 
 
 class Shard(NamedTuple):
@@ -48,9 +40,9 @@ class Shard(NamedTuple):
             )
         return cls(int(match[1]) % int(match[2]), int(match[2]))
 
-    def owns(self, task: Task, step: str) -> bool:
+    def owns(self, period: Period, step: str) -> bool:
         """By the date alone, so that shards agree whenever they start."""
-        date = np.datetime64(task.key.first).astype("M8[D]" if step == "day" else "M8[M]")
+        date = np.datetime64(period.key.first).astype("M8[D]" if step == "day" else "M8[M]")
         return int(date.astype(int)) % self.total == self.number
 
 
@@ -62,13 +54,13 @@ class Outcome:
     pending: int = 0  # periods that other runs have yet to finish
     manifest: Manifest | None = None  # None while some are pending
     report: Path | None = None
-    tables: dict[str, dict[str, xr.Dataset]] = field(default_factory=dict)  # the main ones, by case
+    tables: dict[str, Datasets] = field(default_factory=dict)  # the main ones, by case
 
 
 class Checked(NamedTuple):
     plan: Plan
     standing: Standing
-    outline: States  # of a few periods, not computed
+    outline: Datasets  # the states of a few periods, not computed
     obstacle: str  # why there is no outline
 
     @property
@@ -84,15 +76,14 @@ def _quietly(what: str, done: int, total: int) -> None:
 def check(config: Config, progress: Progress = _quietly) -> list[Checked]:
     """What a run would do. Nothing is written."""
     store, secrets = Store(config.results / STORE, writes=False), Secrets(config)
-    with (
-        spelled_as("config"),
-        Workers(config.execution.local(), config.folder, store.root) as workers,
-    ):
-        checked = []
-        for history in _histories(config, store, workers, Shard(), progress):
+    workers = Workers(config.execution.local(), config.folder, store.root)
+    with spelled_as("config"), dask_threads(1), workers:
+        this, checked = _Run(config, store, Shard(), progress, workers), []
+        for history in this.histories:
             standing = history.standing()
             standing.failed = list(map(secrets.note, standing.failed))
-            checked.append(Checked(history.plan, standing, *try_out(history.plan)))
+            trial = try_out(history.plan, Opener(this.headers))
+            checked.append(Checked(history.plan, standing, *trial))
         return checked
 
 
@@ -107,109 +98,82 @@ def run(
     store = Store(config.results / STORE, writes=True)
     with store.lock():
         finish_publishing(config.results)
+    workers = Workers(config.execution, config.folder, store.root / "logs")
     # Workers are forked only from a process that has started no threads.
-    with spelled_as("config"), dask.config.set(scheduler="synchronous", num_workers=1):
-        this = _Run(config, store, shard or Shard(), progress)
+    with spelled_as("config"), dask_threads(1), workers:
+        this = _Run(config, store, shard or Shard(), progress, workers)
         while True:
-            with Workers(config.execution, config.folder, store.root / "logs") as workers:
-                this.compute(workers)
+            this.compute()
+            workers.close()  # so that no job idles while the results are written
             # A period found damaged has been set aside, so the next round computes or names it.
             with suppress(DamageError), store.lock():
                 return this.finish(report)
 
 
-def _histories(
-    config: Config, store: Store, workers: Workers, shard: Shard, progress: Progress
-) -> list[History]:
-    old, examiner = OldStore(store.unconverted), partial(_examined, workers, progress)
-    surveyor = Surveyor(store, old, config.folder, examiner, shard.number / shard.total)
-    histories = []
-    for plan in plans_of(config, surveyor):
-        fixed = [store.catalogue.fixed_version(*file) for file in plan.recipe.fixed_files().items()]
-        settings = plan.settings() | {"fixed_files": fixed}
-        histories.append(History(plan, store.shelf(plan.name, settings)))
-    store.save_catalogue()
-    for history in histories:
-        plan, shelf = history.plan, history.shelf
-        archives = {role: timeline.archives for role, timeline in plan.timelines.items()}
-        old.convert(plan.name, plan.recipe, plan.runs, archives, store.catalogue, shelf)
-        shelf.verify()
-    return histories
-
-
-def _examined(
-    workers: Workers, progress: Progress, enquiries: list[Enquiry]
-) -> Iterator[tuple[Enquiry, Examined | str]]:
-    # The first is examined here, so that forked workers find its libraries loaded.
-    yield from zip(enquiries, examine(enquiries[:1]), strict=False)
-    size, done = int(np.clip(len(enquiries) / (2 * workers.count) + 1, *_EXAMINED_TOGETHER)), 1
-    groups = [enquiries[first : first + size] for first in range(1, len(enquiries), size)]
-    while groups:
-        again = []
-        for group, answers in workers.map(examine, groups, is_light=True):
-            if isinstance(answers, Exception) and len(group) > 1:
-                again += [[enquiry] for enquiry in group]
-                continue
-            if isinstance(answers, Exception):
-                answers = [f"Cannot read {shown(group[0].path)}: {in_words(answers)}"]
-            yield from zip(group, answers, strict=True)
-            progress("Examining files", done := done + len(group), len(enquiries))
-        groups = again
-
-
-@dataclass
 class _Run:
-    """One run's work, and what it has learned so far."""
+    """One run's work. It starts by planning each case, and finding what the store has of it."""
 
-    config: Config
-    store: Store
-    shard: Shard
-    progress: Progress
-    histories: list[History] = field(default_factory=list)
-    results: dict[tuple[str, Key], Result] = field(default_factory=dict)
-    obstacles: dict[str, str] = field(default_factory=dict)
+    def __init__(
+        self, config: Config, store: Store, shard: Shard, progress: Progress, workers: Workers
+    ):
+        self.config, self.store, self.shard = config, store, shard
+        self.progress, self.workers = progress, workers
+        self.results: dict[tuple[str, Key], Result] = {}
+        self.obstacles: dict[str, str] = {}  # by case, why its trial found nothing to pair
+        old = OldStore(store.unconverted)
+        surveyor = Surveyor(
+            store, old, config.folder, workers, progress, shard.number / shard.total
+        )
+        self.histories = list(map(self._history, plans_of(config, surveyor)))
+        self.headers = surveyor.headers
+        store.save_catalogue()
+        for history in self.histories:
+            plan, shelf = history.plan, history.shelf
+            archives = {role: timeline.archives for role, timeline in plan.timelines.items()}
+            old.convert(plan.name, plan.recipe, plan.runs, archives, store.catalogue, shelf)
+            shelf.verify()
 
-    def compute(self, workers: Workers) -> None:
-        if not self.histories:
-            self.histories = _histories(self.config, self.store, workers, self.shard, self.progress)
+    def _history(self, plan: Plan) -> History:
+        files = plan.recipe.fixed_files().items()
+        fixed = [self.store.catalogue.fixed_version(path, options) for path, options in files]
+        return History(plan, self.store.shelf(plan.name, plan.settings() | {"fixed_files": fixed}))
+
+    def compute(self) -> None:
         # Cases that read the same files go to one worker, which opens them once.
         together: dict[tuple[float, frozenset[InputFile]], list[Order]] = {}
-        for order in (o for history in self.histories for o in self._orders(history, workers)):
-            files = frozenset(file for task in order.tasks for file in task.all_files)
-            together.setdefault((order.tasks[0].start, files), []).append(order)
-        batches = sorted(together.values(), key=lambda orders: orders[0].tasks[0].start)
-        done, total = 0, sum(len(order.tasks) for orders in batches for order in orders)
-        while batches:
-            again = []
-            for orders, results in workers.map(fill, batches):
-                if isinstance(results, OSError):  # the store cannot be written
-                    raise results
-                if isinstance(results, Exception):  # the worker died, perhaps for lack of memory
-                    singles = [[replace(o, tasks=[task])] for o in orders for task in o.tasks]
-                    if len(singles) > 1:
-                        again += singles
-                        continue
-                    results = [Result(orders[0].case, orders[0].tasks[0].key, in_words(results))]
-                self.results |= {(result.case, result.key): result for result in results}
-                self.progress("Computing periods", done := done + len(results), total)
-            batches = again
+        for order in self._orders():
+            files = frozenset(file for period in order.periods for file in period.all_files)
+            together.setdefault((order.periods[0].start, files), []).append(order)
+        batches = sorted(together.values(), key=lambda orders: orders[0].periods[0].start)
+        done, total = 0, sum(len(order.periods) for orders in batches for order in orders)
+        for orders, results in self.workers.map(fill, batches, _period_by_period):
+            if isinstance(results, OSError):  # the store cannot be written
+                raise results
+            if isinstance(results, Exception):  # the worker died, perhaps for lack of memory
+                results = [Result(orders[0].case, orders[0].periods[0].key, in_words(results))]
+            self.results |= {(result.case, result.key): result for result in results}
+            self.progress("Computing periods", done := done + len(results), total)
 
-    def _orders(self, history: History, workers: Workers) -> Iterator[Order]:
-        plan, excerpt = history.plan, self.store.catalogue.excerpt
-        wanted = [task for task in history.standing().wanted if self.shard.owns(task, plan.step)]
-        if wanted and not plan.recipe.whole_record:  # whose trial would be the whole work
-            self.obstacles[plan.name] = try_out(plan)[1]
-        for tasks in stretches(plan, wanted, workers.count):
-            excerpts = {task.key: excerpt(task.all_files) for task in tasks}
-            yield Order(plan.name, plan.recipe, plan.runs, history.shelf, tasks, excerpts)
+    def _orders(self) -> Iterator[Order]:
+        opener, excerpt = Opener(self.headers), self.store.catalogue.excerpt
+        for history in self.histories:
+            plan, shelf = history.plan, history.shelf
+            wanted = [p for p in history.standing().wanted if self.shard.owns(p, plan.step)]
+            if wanted and not plan.recipe.whole_record:  # whose trial would be the whole work
+                self.obstacles[plan.name] = try_out(plan, opener)[1]
+            for periods in stretches(plan, wanted, self.workers.count):
+                excerpts = {period.key: excerpt(period.all_files) for period in periods}
+                paths = {file.path for period in periods for file in period.opened_files}
+                headers = {path: self.headers[path] for path in paths if path in self.headers}
+                yield Order(plan.name, plan.recipe, plan.runs, shelf, periods, excerpts, headers)
 
     def finish(self, report: bool) -> Outcome:
         """Write the results, unless other runs have periods to finish. It needs the lock."""
         outcome, secrets, cases = Outcome(), Secrets(self.config), []
         for history in self.histories:
             name, standing = history.plan.name, history.standing()
-            for task in standing.wanted:
-                if failure := self._failure(history, task, secrets):
+            for period in standing.wanted:
+                if failure := self._failure(history, period, secrets):
                     standing.failed.append(failure)
                 else:
                     outcome.pending += 1
@@ -226,14 +190,18 @@ class _Run:
         failed = {entry.name: entry.failed for entry in published.manifest.cases}
         return replace(outcome, failed=failed, **vars(published))
 
-    def _failure(self, history: History, task: Task, secrets: Secrets) -> Note | None:
+    def _failure(self, history: History, period: Period, secrets: Secrets) -> Note | None:
         """Why a period is not in the store, if this run or another has tried it."""
-        result = self.results.get((history.plan.name, task.key))
+        result = self.results.get((history.plan.name, period.key))
         if result is None or result.error is None:
-            noted = history.shelf.failure(task.key)
+            noted = history.shelf.failure(period.key)
             return Note(**noted) if noted else None
-        paths = sorted({shown(file.path) for file in task.all_files})
+        paths = sorted({shown(file.path) for file in period.all_files})
         named = [path for path in paths if path in result.error]
-        note = Note(period=task.label, files=named, message=result.error)
-        history.shelf.note_failure(task.key, secrets.note(note).model_dump())
+        note = Note(period=period.label, files=named, message=result.error)
+        history.shelf.note_failure(period.key, secrets.note(note).model_dump())
         return note
+
+
+def _period_by_period(orders: list[Order]) -> list[list[Order]]:
+    return [[replace(order, periods=[period])] for order in orders for period in order.periods]

@@ -43,7 +43,7 @@ _PERIOD, _DAMAGED = ".npz", ".damaged"
 _ABANDONED_SECONDS = 86_400
 _MERGED_BY = (len("2024"), len("2024-01"))  # letters of the first day
 _MOST_UNMERGED_BYTES = 48 << 20
-_LISTS = ("versions", "qc", "empty")  # of a record, which a merge joins
+_LISTS = ("versions", "qc", "unflagged", "empty")  # of a record, which a merge joins
 
 
 class Key(NamedTuple):
@@ -349,14 +349,11 @@ def _grouped(keys: list[Key], level: int) -> list[list[Key]]:
     return [list(group) for _, group in groups]
 
 
-def joined_record(records: Iterable[dict[str, Json]]) -> dict[str, Json]:
-    joined: dict[str, Json] = {name: [] for name in _LISTS}
-    for record in records:
-        for name in _LISTS:
-            joined[name] += [item for item in record[name] if item not in joined[name]]
-        if "first" in record:
-            joined.setdefault("first", record["first"])
-    return joined
+def joined_record(records: list[dict[str, Json]]) -> dict[str, Json]:
+    """What the results need of some periods' records, in order."""
+    joined = {name: [item for own in records for item in own.get(name, ())] for name in _LISTS}
+    distinct = {name: list(dict.fromkeys(joined[name])) for name in ("versions", "qc")}
+    return joined | distinct | {"first": records[0]["first"] if records else None}
 
 
 def joined(bundles: Iterable[Bundle]) -> Bundle:
@@ -373,7 +370,7 @@ def joined(bundles: Iterable[Bundle]) -> Bundle:
 
 
 def _labelled_like(first: xr.Dataset, state: xr.Dataset, day: str) -> xr.Dataset:
-    """Files may spell their units differently or lack a flag, and releases may reword groups."""
+    """Files may spell their units differently or have other flags, and releases reword groups."""
     if conversion_between(first.attrs, state.attrs) != (1, 0):
         raise ValueError(
             f"The observations change from {first.attrs['units']} to {state.attrs['units']} at"

@@ -1,21 +1,27 @@
-"""The tables of a case, from its merged states or from its pairs. docs/results.md lists them."""
+"""From a period's pairs to the states that the store keeps, and from merged states to tables.
+
+docs/results.md lists the tables.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
 
+import numpy as np
 import xarray as xr
 
 from oceanverify.description import find_axis
-from oceanverify.stats.qc_findings import platform_changes
+from oceanverify.stats.qc_findings import STAGES, platform_changes
+from oceanverify.stats.qc_stages import stages
 from oceanverify.stats.table import Request, parse_metrics
 from oceanverify.verification import DELAYED, OBSERVED, Case, Recipe
 from oceanverify.verification.cases import distinct
-from oceanverify.verification.scoring import only_stages, stages_of
+from oceanverify.verification.pairs import qc_of
+from oceanverify.verification.scoring import drift_of, only_stages, stages_of
 from oceanverify.verification.views import View, as_map
 
 Tables = Iterator[tuple[str, xr.Dataset]]
 
-FINISHED = "table "  # starts the name of a state that is a finished table
+_FINISHED = "table "  # starts the name of a state that is a finished table
 _WITH_SERIES = ("regions", "depths", "regions_depths")
 NETCDF_ONLY = (
     "map",
@@ -27,7 +33,7 @@ _OF_CHANGES = parse_metrics(["n", "bias", "mse"])  # what `platform_changes` is 
 _WHOLE_DAYS = r"time\.(year|season|quarter|month|day|date|dayofyear|dayofweek|weekday)"
 
 
-def views_of(case: Case, pairs: xr.Dataset) -> dict[str, View]:
+def _views_of(case: Case, pairs: xr.Dataset) -> dict[str, View]:
     """Each way in which a batch run splits a case's pairs, by the name of its table."""
     splits = {
         "overall": (True, []),
@@ -42,48 +48,114 @@ def views_of(case: Case, pairs: xr.Dataset) -> dict[str, View]:
     return {name: View.of(case, pairs, keys) for name, (wanted, keys) in splits.items() if wanted}
 
 
-def keeps_days(case: Case, name: str) -> bool:
+def _keeps_days(case: Case, name: str) -> bool:
     """Whether the state of a split holds each day apart, as intervals and series need."""
     return name in ("overall", *_WITH_SERIES) or (name == "groups" and not case.dim)
 
 
-def daily_groups(case: Case) -> list[str]:
+def _daily_groups(case: Case) -> list[str]:
     """The groups that are made of whole days, and so can be pooled from the days' states."""
     return [g.name for g in case.by if not g.edges and re.fullmatch(_WHOLE_DAYS, g.name)]
+
+
+def states_of(
+    recipe: Recipe,
+    pairs: Mapping[str, xr.Dataset],
+    forecasts: Mapping[str, xr.Dataset],
+    observed: Mapping[str, xr.Dataset],
+) -> dict[str, xr.Dataset]:
+    """Each set of moments that the case's tables need; lazy if the pairs are.
+
+    A case whose tables cannot come from moments has a single period, and keeps the tables
+    themselves. Only particles need `forecasts` and `observed`, the open inputs.
+    """
+    case, states = recipe.case, {}
+    if OBSERVED in pairs and recipe.unmergeable:
+        states["overall"] = _moments(recipe, "overall", View.of(case, pairs[OBSERVED]))
+        tables = dict(_tables_from_pairs(recipe, pairs))
+        if case.drift:
+            tables["drift"] = drift_of(recipe, forecasts, observed[OBSERVED])
+        return states | {_FINISHED + name: table for name, table in tables.items()}
+    if OBSERVED in pairs:
+        for name, view in _views_of(case, pairs[OBSERVED]).items():
+            states[name] = _moments(recipe, name, view)
+    if case.delayed:
+        by_stage = _views_by_stage(case, pairs)
+        states["stages"] = _stages(recipe.stored_requests, by_stage)
+        if case.platforms:
+            by_stage = {name: view.split_first(case.platforms) for name, view in by_stage.items()}
+            states["platform_changes"] = _stages(recipe.stored_requests, by_stage)
+    return states
+
+
+def _moments(recipe: Recipe, name: str, view: View) -> xr.Dataset:
+    case = recipe.case
+    if name == "suspects":
+        return view.platform_moments()
+    if case.transform == "boxcox":  # a fitted one cannot be saved, so these are of the plain values
+        view = view.with_options(transform=None)
+    if _keeps_days(case, name):
+        pooled_later = _daily_groups(case)
+        groups = [g for g in view.groups if not (isinstance(g, str) and g in pooled_later)]
+        view = view.with_options(by=[f"{find_axis(view.data, 'time')}.date", *groups])
+    requests = case.default_requests if name == "map" else recipe.stored_requests
+    state = view.moments(requests, counts=name in ("overall", "groups"))
+    if "obs" in state.dims:  # points have no labels, so two periods' would be pooled by position
+        raise ValueError("In a batch run `dim` must reduce `obs`. Keep points apart with `by`.")
+    return state
+
+
+def _views_by_stage(case: Case, pairs: Mapping[str, xr.Dataset]) -> dict[str, View]:
+    views = {role: View.of(case, own) for role, own in pairs.items()}
+    if len(views) == 1:  # one vintage has nothing in this period, so the stages between are empty
+        return {"delayed" if role == DELAYED else "realtime": own for role, own in views.items()}
+    options = views[OBSERVED].options
+    each = stages(pairs[OBSERVED], pairs[DELAYED], qc_of(case))
+    return {name: View(own, options | {"qc": False}) for name, own in each.items()}
+
+
+def _stages(requests: list[Request], by_stage: Mapping[str, View]) -> xr.Dataset:
+    parts = [view.moments([r for r in requests if not r.is_analysis]) for view in by_stage.values()]
+    along = xr.Variable("stage", np.array(list(by_stage)))
+    nothing = dict.fromkeys(("n", "weight", "squared_weight"), 0)
+    joined = xr.concat(
+        parts, along, coords="minimal", compat="override", join="outer", fill_value=nothing
+    )
+    return joined.reindex(stage=list(STAGES), fill_value=nothing).assign_attrs(qc="by stage")
 
 
 def tables_of(recipe: Recipe, states: Mapping[str, xr.Dataset]) -> Tables:
     """The tables, from the states of all the periods merged."""
     case, views = recipe.case, {}
     for name, state in states.items():
-        if name.startswith(FINISHED):
-            yield name.removeprefix(FINISHED), state
-        elif keeps_days(case, name):
+        if name.startswith(_FINISHED):
+            yield name.removeprefix(_FINISHED), state
+        elif _keeps_days(case, name):
             view = View(state.rename(date="time"), {"dim": "time"})
-            views[name] = view.split_first(*daily_groups(case)) if name == "groups" else view
+            views[name] = view.split_first(*_daily_groups(case)) if name == "groups" else view
         else:
             views[name] = View(state, {"by": case.platforms} if name == "suspects" else {"dim": []})
-    if stages := views.pop("stages", None):
-        yield "stages", _labelled(recipe, stages.summary(_metrics(case, stages)))
-    if stages := views.pop("platform_changes", None):
-        yield "platform_changes", platform_changes(stages.summary(_OF_CHANGES))
+    if by_stage := views.pop("stages", None):
+        yield "stages", _labelled(recipe, by_stage.summary(_metrics(case, by_stage)))
+    if by_stage := views.pop("platform_changes", None):
+        yield "platform_changes", platform_changes(by_stage.summary(_OF_CHANGES))
     if not recipe.unmergeable:
         yield from _tables(case, views)
     yield "moments", views["overall"].data
 
 
-def tables_from_pairs(recipe: Recipe, pairs: Mapping[str, xr.Dataset]) -> Tables:
+def _tables_from_pairs(recipe: Recipe, pairs: Mapping[str, xr.Dataset]) -> Tables:
     """The same tables, for a case that has a single period."""
     case = recipe.case
-    views = views_of(case, pairs[OBSERVED])
+    views = _views_of(case, pairs[OBSERVED])
     yield from _tables(case, views)
     if DELAYED in pairs:
         realtime, delayed = views["overall"], View.of(case, pairs[DELAYED])
-        stages = stages_of(realtime, delayed, _metrics(case, realtime))
-        yield "stages", _labelled(recipe, only_stages(stages))
+        by_stage = stages_of(realtime, delayed, _metrics(case, realtime))
+        yield "stages", _labelled(recipe, only_stages(by_stage))
         if case.platforms:
-            stages = stages_of(views["platforms"], delayed, _OF_CHANGES)
-            yield "platform_changes", platform_changes(only_stages(stages))
+            by_stage = stages_of(views["platforms"], delayed, _OF_CHANGES)
+            yield "platform_changes", platform_changes(only_stages(by_stage))
 
 
 def _metrics(case: Case, view: View) -> list[Request]:
@@ -125,7 +197,7 @@ def _without_axes(scores: xr.Dataset) -> xr.Dataset:
 
 def _with_intervals(case: Case, name: str) -> list[Request]:
     """A split by `dim` may be a map, so it gets intervals only if they were asked for by name."""
-    is_wanted = keeps_days(case, name) or "intervals" in case.model_fields_set
+    is_wanted = _keeps_days(case, name) or "intervals" in case.model_fields_set
     return case.interval_requests if is_wanted else []
 
 

@@ -1,8 +1,7 @@
 """All the steps of one input, including those that should be there and are not."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -10,22 +9,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from oceanverify.batch.catalogue import InputFile, file_name
-from oceanverify.batch.examining import Enquiry, Examined, Holdings, reading_of, requests_at_once
-from oceanverify.batch.integrity import Stamp
-from oceanverify.batch.migration import OldStore
-from oceanverify.batch.store import Store
+from oceanverify.batch.catalogue import InputFile
+from oceanverify.batch.examining import Holdings
 from oceanverify.cf.calendars import DAY
-from oceanverify.chunks import in_threads
 from oceanverify.pairing.times import GAP
-from oceanverify.verification import Input, Model, Observations, Period
+from oceanverify.spelling import typed
+from oceanverify.verification import Input
 from oceanverify.verification.patterns import Pattern, shown
 
 Array = np.ndarray
-Examiner = Callable[[list[Enquiry]], Iterable[tuple[Enquiry, Examined | str]]]
 TIME, START, END, INIT = range(4)  # the rows of an array of steps
 _HALF_MONTH = 365.25 * DAY / 24
-_FEWEST_BETWEEN_SAVES = 1024  # files examined
 _ALLOW_GAPS = "If that is normal, set `gaps: true`."
 
 
@@ -69,15 +63,25 @@ class InputTimeline:
     steps: Array  # rows TIME, START, END and INIT, in seconds
     owners: Array  # for each step, its place in `holders`
     holders: list[InputFile | Fault]
+    holdings: dict[InputFile, Holdings]  # of the files that could be read
     are_points: bool
     are_runs: bool
-    has_leads_in_months: bool
-    timeless: list[InputFile]  # needed at all times
-    untimed: dict[
-        InputFile, float
-    ]  # files of points that lack a time, and the day that counts those
     unplaced: list[Fault]  # unreadable files whose dates are unknown
     archives: set[str]
+
+    @cached_property
+    def timeless(self) -> list[InputFile]:
+        """The files that are needed at all times."""
+        return [file for file, own in self.holdings.items() if own.kind == "timeless"]
+
+    @property
+    def is_timeless(self) -> bool:
+        return bool(self.timeless) and not self.holders
+
+    @property
+    def untimed(self) -> dict[InputFile, float]:
+        """The files that have points with no time, each with the day that counts those."""
+        return {f: _first_day(f, own) for f, own in self.holdings.items() if own.has_untimed}
 
     @cached_property
     def extent(self) -> tuple[float, float]:
@@ -105,7 +109,7 @@ class InputTimeline:
     @cached_property
     def leads(self) -> Array:
         """The lead of each step. Months differ in length, so those are rounded to be alike."""
-        unit = _HALF_MONTH if self.has_leads_in_months else 1
+        unit = _HALF_MONTH if any(own.has_leads_in_months for own in self.holdings.values()) else 1
         return np.asarray(np.round((self.steps[TIME] - self.steps[INIT]) / unit) * unit)
 
     @cached_property
@@ -126,232 +130,111 @@ class InputTimeline:
         firsts = owners[rows, (owners >= 0).argmax(axis=1)[rows]]
         return replace(self, steps=alike + inits[rows] - alike[INIT], owners=firsts)
 
-    def files(self, steps: Array) -> list[InputFile]:
-        holders = (self.holders[owner] for owner in np.unique(self.owners[steps]))
-        return [holder for holder in holders if isinstance(holder, InputFile)]
+    def held_by(self, steps: Array) -> tuple[list[InputFile], list[Fault]]:
+        """The files that hold some steps, and the faults of the steps that none holds."""
+        holders = [self.holders[owner] for owner in np.unique(self.owners[steps])]
+        files = [holder for holder in holders if isinstance(holder, InputFile)]
+        return files, [holder for holder in holders if isinstance(holder, Fault)]
 
-    def faults(self, steps: Array) -> list[Fault]:
-        holders = (self.holders[owner] for owner in np.unique(self.owners[steps]))
-        return [holder for holder in holders if isinstance(holder, Fault)]
+    def files(self, steps: Array) -> list[InputFile]:
+        return self.held_by(steps)[0]
+
+    @cached_property
+    def _masked(self) -> list[InputFile]:
+        return [file for file, own in self.holdings.items() if own.land_masks and not file.is_gone]
+
+    def lack_of_mask(self, files: list[InputFile]) -> list[Fault]:
+        """A fault if some files, opened without the others, would have their land scored."""
+        if self.are_points or not (files and self._masked):
+            return []
+        if any(file.is_gone or self.holdings[file].land_masks for file in files):
+            return []
+        lacking, holder = shown(files[0].path), shown(self._masked[0].path)
+        mask = f"{holder}:{self.holdings[self._masked[0]].land_masks[0]}"
+        advice = f"Give it to all the files, with {typed(declare={'land': mask})}."
+        return [Fault(f"{lacking} lacks the land mask that {holder} has. {advice}", lacking)]
 
 
 @dataclass
-class Surveyor:
-    """Lists and examines files, through the store's catalogue."""
+class Inventory:
+    """The files of an input that can matter from `start` to `end`."""
 
-    store: Store
-    old: OldStore
+    name: str
+    given: Input
     folder: Path
-    examiner: Examiner
-    start: float = 0.0  # how far through the unknown files this shard begins
+    start: float
+    end: float
+    # What each holds; None if it is gone, and the store never learned that.
+    found: dict[InputFile, Holdings | Fault | None] = field(default_factory=dict)
+    missing: list[np.datetime64] = field(default_factory=list)  # dates that should have a file
+    archives: set[str] = field(default_factory=set)
 
-    def listed(self, given: Input, text: str, years: range | None) -> tuple[str, list[InputFile]]:
-        """A pattern's archive and its files, with those that have rolled out of it."""
-        catalogue, pattern = self.store.catalogue, Pattern(text)
-        archive, is_new = catalogue.archive_of(pattern, self.folder)
-        root = pattern.root(self.folder)
-        files = [
-            InputFile(
-                path, archive.name, file_name(path, root), None if date is None else str(date)
-            )
-            for path, date in pattern.find(self.folder, years, given.storage_options).items()
-        ]
-        if is_new:
-            self.old.fill(archive, pattern, self.folder, files)
-        if is_new and not archive.files:
-            catalogue.inherit(archive, files)
-        gone = catalogue.gone(archive, files, given.gaps)
-        for name, known in gone.items() if given.rolling else ():
-            path = pattern.at(self.folder, np.datetime64(known.date))
-            files.append(InputFile(path, archive.name, name, known.date, is_gone=True))
-        return archive.name, files
-
-    def examined(
-        self, given: Input, files: list[InputFile]
-    ) -> dict[InputFile, Holdings | Fault | None]:
-        """Each file, with its version, and what it holds. A file that is gone may be unknown."""
-        catalogue, reading = self.store.catalogue, reading_of(given)
-        first, faults = int(len(files) * self.start), {}
-        waiting = self._unknown(given, files[first:] + files[:first])
-        count = max(_FEWEST_BETWEEN_SAVES, len(waiting) // 16)
-        while waiting:
-            now = {file.path: file for file in waiting[:count]}
-            enquiries = [self._enquiry(given, file, reading) for file in now.values()]
-            for enquiry, answer in self.examiner(enquiries):
-                if isinstance(answer, str):  # never saved: the fault may pass
-                    faults[enquiry.path] = Fault(answer, shown(enquiry.path))
-                else:
-                    catalogue.note(now[enquiry.path], reading, answer)
-            if waiting := waiting[count:]:
-                self.store.save_catalogue()  # which is also how shards share this work
-                waiting = self._unknown(given, waiting) if self.start else waiting
-        found: dict[InputFile, Holdings | Fault | None] = {}
-        for file in files:
-            if (known := catalogue.known(file)) is None or file.path in faults:
-                found[file] = faults[file.path]
-                continue
-            holdings = known.holdings.get(reading) or next(reversed(known.holdings.values()), None)
-            found[file._replace(version=known.version, stamp=known.stamp)] = holdings
-        return found
-
-    def _unknown(self, given: Input, files: list[InputFile]) -> list[InputFile]:
-        """Those that are new to the catalogue, or may have changed."""
-        reading = reading_of(given)
-
-        def is_known(file: InputFile) -> bool:
-            known = self.store.catalogue.known(file)
-            if not file.is_gone and known and known.is_settled and reading in known.holdings:
-                with suppress(OSError, ValueError):  # it is named when it is examined
-                    return known.stamp == Stamp.of(file.path, given.storage_options)
-            return file.is_gone
-
-        answers = in_threads(is_known, files, requests_at_once(file.path for file in files))
-        return [file for file, known in zip(files, answers, strict=True) if not known]
-
-    def _enquiry(self, given: Input, file: InputFile, reading: str) -> Enquiry:
-        known = self.store.catalogue.known(file)
-        version = known.version if known and reading in known.holdings else None
-        return Enquiry(given, self.folder, file.path, version)
-
-
-class InputSurvey:
-    """Builds the timeline of the files of an input that can matter to a period."""
-
-    def __init__(self, name: str, given: Input, period: Period, surveyor: Surveyor, held: float):
-        self.name, self.given, self.surveyor, self.unit = name, given, surveyor, given.unit
-        self.is_climatology = isinstance(given, Model) and given.climatology
-        self.start = float(seconds(period.start)) if period.start else -np.inf
-        self.end = float(seconds(period.end)) + DAY if period.end else np.inf
-        self.held = held  # how long persistence holds a step
-        self.years = None
-        if period.start and period.end and not self.is_climatology:
-            self.years = range(period.start.year - 1 - int(held / DAY / 365), period.end.year + 2)
-        self.archives: set[str] = set()
-        self.found: dict[InputFile, Holdings | Fault | None] = {}
-
-    def _listed(self) -> list[InputFile]:
-        files = self._find(self.given.files)
-        if isinstance(self.given, Observations) and (better := self._find(self.given.replaced_by)):
-            is_replaced = np.isin(self._dates(files), self._dates(better))
-            files = [*_chosen(files, ~is_replaced), *better]
-        if not files and not self.given.gaps:
-            patterns = map(Pattern, self.given.files)
-            wanted = " or ".join(pattern.whole(self.surveyor.folder) for pattern in patterns)
-            raise ValueError(f"No file of {self.name!r} matches {wanted}. Check the path.")
-        return files
-
-    def _find(self, texts: list[str]) -> list[InputFile]:
-        found: dict[str, InputFile] = {}
-        for text in texts:
-            archive, files = self.surveyor.listed(self.given, text, self.years)
-            self.archives.add(archive)
-            found |= {f.archive + f.name if f.is_gone else f.path: f for f in files}
-        return list(found.values())
-
-    def _dates(self, files: Iterable[InputFile]) -> Array:
-        return np.array([file.date for file in files], "M8[s]").astype(f"M8[{self.unit}]")
-
-    def timeline(self) -> InputTimeline:
-        files = self._listed()
-        if self.unit is None or self.is_climatology or not files:
-            self._examine(files)
-            return self._assembled([])
-        named = self._dates(files)
-        first, last = seconds(named), end_of(named)
-        # The files within the period show how far from its date a file's steps can lie.
-        distance = np.maximum(np.maximum(self.start - first, first - self.end + 1), 0)
-        inside = (distance == 0) | (first == first[distance.argmin()])
-        self._examine(_chosen(files, inside))
-        before, after = self._overhang()
-        start, end = self.start - after - self.held, self.end + before
-        self._examine(_chosen(files, (last > start) & (first < end) & ~inside))
-        if self.given.gaps:
-            return self._assembled([])
-        # Beyond the period, a date is missing only if the archive goes on past it.
-        start = max(start, min(first.min(), self.start if self.start > -np.inf else np.inf))
-        end = min(end, max(last.max(), self.end if self.end < np.inf else -np.inf))
-        return self._assembled(list(np.setdiff1d(dates_between(start, end, self.unit), named)))
-
-    def _examine(self, files: list[InputFile]) -> None:
-        for file, found in self.surveyor.examined(self.given, files).items():
-            if isinstance(found, Holdings) and self.is_climatology:
-                found = Holdings("timeless")
-            elif isinstance(found, Holdings) and getattr(self.given, "init_from_name", False):
-                inits = [float(seconds(file.date))] * len(found.times)
-                found = found._replace(kind="runs", inits=inits)
-            self.found[file] = found
+    def dates(self, files: Iterable[InputFile]) -> Array:
+        """The day, month or year in each file's name."""
+        return np.array([file.date for file in files], "M8[s]").astype(f"M8[{self.given.unit}]")
 
     def _readable(self) -> dict[InputFile, Holdings]:
         return {f: own for f in sorted(self.found) if isinstance(own := self.found[f], Holdings)}
 
-    def _overhang(self) -> tuple[float, float]:
+    def overhang(self) -> tuple[float, float]:
         """How long before and after its own date a file can be needed."""
         timed = {file: own for file, own in self._readable().items() if own.times}
         if not timed:
             return 0.0, 0.0
-        named = self._dates(timed)
+        named = self.dates(timed)
         before = (seconds(named) - [min(own.starts) for own in timed.values()]).max()
         after = ([max(own.ends) for own in timed.values()] - end_of(named)).max()
         step = max(_longest_step(np.concatenate([own.times for own in timed.values()])), DAY)
         return max(before, 0) + 3 * step, max(after, 0) + 3 * step
 
-    def _assembled(self, missing: list[np.datetime64]) -> InputTimeline:
+    def timeline(self) -> InputTimeline:
         readable = self._readable()
-        timed = {file: own for file, own in readable.items() if own.kind != "timeless"}
-        are_points = any(own.kind == "points" for own in timed.values())
-        holders: list[InputFile | Fault] = [*timed]
-        blocks = [np.array(own[1:5], np.float64).reshape(4, -1) for own in timed.values()]
-        are_runs = any(own.kind == "runs" for own in timed.values()) or _overlap_as_runs(blocks)
         faults = [found for found in self.found.values() if isinstance(found, Fault)]
         if faults and not readable:
             raise ValueError(f"No file of {self.name!r} can be read. {faults[0].message}")
-        is_dated = bool(self.unit and (timed or not readable))
-        unknown = [file for file in self.found if is_dated and file not in readable]
-        dates = [*self._dates(unknown), *missing] if is_dated else []
-        if dates:
-            stand_in = self._stand_ins(list(timed), blocks, are_points)
-            blocks = blocks + [stand_in(np.asarray(date)) for date in dates]
-            holders += [f if isinstance(f := self.found[file], Fault) else file for file in unknown]
-            paths = (Pattern(self.given.files[0]).at(self.surveyor.folder, d) for d in missing)
-            holders += [Fault(f"No file matches {path}. {_ALLOW_GAPS}", path) for path in paths]
-        if blocks and not (are_points or self.given.gaps):
-            for time, block in _holes(np.hstack(blocks), are_runs, self.start, self.end):
-                what = "run" if are_runs else "step"
-                when = f"{date_at(time)} at {time % DAY // 3600:02.0f}:{time % 3600 // 60:02.0f}"
-                blocks.append(block)
-                holders.append(Fault(f"{self.name!r} has no {what} for {when}. {_ALLOW_GAPS}"))
+        timed = {file: own.steps for file, own in readable.items() if own.kind != "timeless"}
+        kinds = {own.kind for own in readable.values()}
+        are_points, are_runs = "points" in kinds, "runs" in kinds or _overlap_as_runs(timed)
+        is_dated = bool(self.given.unit and (timed or not readable))
+        held: list[tuple[InputFile | Fault, Array]] = [*timed.items()]
+        held += self._unread(timed, are_points) if is_dated else []
+        if held and not (are_points or self.given.gaps):
+            known, what = np.hstack([steps for _, steps in held]), "run" if are_runs else "step"
+            for time, steps in _holes(known, are_runs, self.start, self.end):
+                when = str(date_at(time, "m")).replace("T", " at ")
+                held.append(
+                    (Fault(f"{self.name!r} has no {what} for {when}. {_ALLOW_GAPS}"), steps)
+                )
         return InputTimeline(
-            steps=np.hstack([np.empty((4, 0)), *blocks]),
-            owners=np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks]),
-            holders=holders,
+            steps=np.hstack([np.empty((4, 0)), *(steps for _, steps in held)]),
+            owners=np.repeat(np.arange(len(held)), [steps.shape[1] for _, steps in held]),
+            holders=[holder for holder, _ in held],
+            holdings=readable,
             are_points=are_points,
             are_runs=are_runs,
-            has_leads_in_months=any(own.has_leads_in_months for own in timed.values()),
-            timeless=[file for file in readable if file not in timed],
-            untimed={f: _first_day(f, own) for f, own in timed.items() if own.has_untimed},
             unplaced=[] if is_dated else faults,
             archives=self.archives,
         )
 
-    def _stand_ins(
-        self, files: list[InputFile], blocks: list[Array], are_points: bool
-    ) -> Callable[[Array], Array]:
-        """A function from a date to the steps that its files would have held."""
-        named = self._dates(files)
+    def _unread(
+        self, timed: dict[InputFile, Array], are_points: bool
+    ) -> list[tuple[InputFile | Fault, Array]]:
+        """The dated files that are unreadable or missing, with the steps that they would hold."""
+        named, known = self.dates(timed), list(timed.values())
 
         def steps_of(date: Array) -> Array:
-            if are_points or self.unit != "D" or not files:
+            if are_points or self.given.unit != "D" or not timed:
                 days = np.arange(float(seconds(date)), float(end_of(date)), DAY)
                 return np.array([days, days, days + DAY, days])
             nearest = named[np.abs(named - date).argmin()]
-            alike = np.hstack([blocks[i] for i in np.flatnonzero(named == nearest)])
+            alike = np.hstack([known[i] for i in np.flatnonzero(named == nearest)])
             return np.asarray(alike + (seconds(date) - seconds(nearest)))
 
-        return steps_of
-
-
-def _chosen(files: list[InputFile], wanted: Array) -> list[InputFile]:
-    return [files[index] for index in np.flatnonzero(wanted)]
+        unread = {f: own or f for f, own in self.found.items() if not isinstance(own, Holdings)}
+        paths = (Pattern(self.given.files[0]).at(self.folder, date) for date in self.missing)
+        absent = [Fault(f"No file matches {path}. {_ALLOW_GAPS}", path) for path in paths]
+        steps = (steps_of(np.asarray(date)) for date in (*self.dates(unread), *self.missing))
+        return list(zip([*unread.values(), *absent], steps, strict=True))
 
 
 def _first_day(file: InputFile, holdings: Holdings) -> float:
@@ -360,15 +243,15 @@ def _first_day(file: InputFile, holdings: Holdings) -> float:
     return named if named in holdings.times else min(holdings.times, default=named)
 
 
-def _overlap_as_runs(blocks: list[Array]) -> bool:
+def _overlap_as_runs(timed: dict[InputFile, Array]) -> bool:
     """Whether `open_dataset` would give these files, taken together, a dimension of leads."""
-    steps = np.hstack([np.empty((4, 0)), *blocks])
+    steps = np.hstack([np.empty((4, 0)), *timed.values()])
     if np.isnan(steps[INIT]).any() or np.unique(steps[INIT]).size < 2:
         return False
     if np.unique(steps[[TIME, INIT]], axis=1).shape[1] > np.unique(steps[TIME]).size:
         return True
-    one_run_each = all(np.unique(block[INIT]).size == 1 for block in blocks)
-    return one_run_each and any(block.shape[1] > 1 for block in blocks)
+    one_run_each = all(np.unique(own[INIT]).size == 1 for own in timed.values())
+    return one_run_each and any(own.shape[1] > 1 for own in timed.values())
 
 
 def _holes(steps: Array, are_runs: bool, start: float, end: float) -> list[tuple[float, Array]]:

@@ -1,7 +1,6 @@
 """Running a function on many items: on threads, in processes, or on a Dask cluster."""
 
 import gc
-import itertools
 import multiprocessing
 import os
 import queue
@@ -10,24 +9,27 @@ import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Future, ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from concurrent import futures
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar, cast
+from typing import TYPE_CHECKING, TypeVar
 
 import dask.config
+import dask.local
+import dask.threaded
 
 from oceanverify.batch.execution import QUEUES, Execution
 
 if TYPE_CHECKING:
     from dask_jobqueue.core import JobQueueCluster
-    from distributed import Client
+    from distributed import Client, Future
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
-_MOST_SUBMITTED = 4096
+# Told what is being done, how many are finished, and of how many.
+Progress = Callable[[str, int, int], None]
 _WORTH_A_CLUSTER = 16  # light items
 _GUESSED_WORKERS = 32  # of a scheduler that is already running
 _serial_lock = threading.Lock()
@@ -49,106 +51,74 @@ class Workers(ExitStack):
         return self.execution.periods_at_once() if self.execution.is_local else _GUESSED_WORKERS
 
     def map(
-        self, function: Callable[[Item], Value], items: Sequence[Item], *, is_light: bool = False
+        self,
+        function: Callable[[Item], Value],
+        items: Sequence[Item],
+        split: Callable[[Item], list[Item]],
+        *,
+        is_light: bool = False,
     ) -> Iterator[tuple[Item, Value | Exception]]:
         """Each item as it finishes, with its value or with the exception that ended it.
 
+        An item that fails is `split`, and tried again in parts, unless the disk was at fault.
         Light items are quick, and keep Python's lock, so that threads would gain nothing.
         """
+        while items:
+            again = []
+            for item, value in self._attempts(function, items, is_light):
+                may_split = isinstance(value, Exception) and not isinstance(value, OSError)
+                if may_split and len(parts := split(item)) > 1:
+                    again += parts
+                else:
+                    yield item, value
+            items = again
+
+    def _attempts(
+        self, function: Callable[[Item], Value], items: Sequence[Item], is_light: bool
+    ) -> Iterator[tuple[Item, Value | Exception]]:
         execution = self.execution
         if not (execution.is_local or (is_light and len(items) < _WORTH_A_CLUSTER)):
-            return self._collected(partial(self._submit, function), items, _MOST_SUBMITTED)
-        at_once = max(min(execution.periods_at_once(), len(items)), 1)
+            return self._on_cluster(function, items)
+        at_once = min(execution.periods_at_once(), len(items))
         threads = 1 if is_light else execution.usable_cores() // at_once
         is_allowed = execution.kind == "processes" or (execution.kind == "auto" and _can_fork())
         if is_allowed and at_once > 1:
-            return self._in_processes(function, items, at_once, threads)
-        return self._on_threads(function, items, 1 if is_light else at_once, threads)
+            return _in_processes(function, items, at_once, threads)
+        return _on_threads(function, items, 1 if is_light else at_once, threads)
 
-    def _on_threads(
-        self, function: Callable[[Item], Value], items: Sequence[Item], at_once: int, threads: int
+    def _on_cluster(
+        self, function: Callable[[Item], Value], items: Sequence[Item]
     ) -> Iterator[tuple[Item, Value | Exception]]:
-        with _using(threads), ExitStack() as stack:
-            if at_once > 1:
-                pool = stack.enter_context(ThreadPoolExecutor(at_once))
-                yield from self._collected(lambda i: pool.submit(function, i), items, at_once)
-                return
-            for item in items:
-                yield item, _attempt(partial(function, item))
-
-    def _in_processes(
-        self, function: Callable[[Item], Value], items: Sequence[Item], at_once: int, threads: int
-    ) -> Iterator[tuple[Item, Value | Exception]]:
-        waiting = list(items)
-        while waiting:
-            waiting, suspects = yield from self._in_pool(function, waiting, at_once, threads)
-            # A process that dies ends its pool, and only trying each alone shows which item did it.
-            for item in suspects:
-                if (yield from self._in_pool(function, [item], 1, threads * at_once))[1]:
-                    yield item, RuntimeError("Its process died, perhaps for lack of memory.")
-
-    def _in_pool(
-        self, function: Callable[[Item], Value], items: list[Item], at_once: int, threads: int
-    ) -> Generator[tuple[Item, Value | Exception], None, tuple[list[Item], list[Item]]]:
-        """If the pool breaks, it returns the items that were not begun, and those that were."""
-        context = multiprocessing.get_context("fork" if _can_fork() else "spawn")
-        unfinished, begun = {id(item): item for item in items}, set[int]()
-
-        def submit(item: Item) -> Future[Value]:
-            future = pool.submit(function, item)
-            begun.add(id(item))
-            return future
-
-        with ProcessPoolExecutor(at_once, context, _start_worker, (threads,)) as pool:
-            try:
-                for item, value in self._collected(submit, items, at_once):
-                    if isinstance(value, BrokenExecutor):
-                        break
-                    yield unfinished.pop(id(item)), value
-            except BrokenExecutor:
-                pass
-        left = unfinished.items()
-        return [i for key, i in left if key not in begun], [i for key, i in left if key in begun]
-
-    def _submit(self, function: Callable[[Item], Value], item: Item) -> Future[Value]:
-        call = _Serially(partial(function, item))
-        future = self._client.submit(call, key=f"oceanverify-{uuid.uuid4().hex}")
-        return cast(Future[Value], future)  # it has the methods that are used
-
-    def _collected(
-        self, submit: Callable[[Item], Future[Value]], items: Sequence[Item], at_once: int
-    ) -> Iterator[tuple[Item, Value | Exception]]:
-        finished: queue.SimpleQueue[Future[Value]] = queue.SimpleQueue()
-        running: dict[Future[Value], Item] = {}
-        waiting = iter(items)
-        while True:
-            for item in itertools.islice(waiting, at_once - len(running)):
-                running[future := submit(item)] = item
-                future.add_done_callback(finished.put)
-            if not running:
-                return
+        finished: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        running = {}
+        for item in items:
+            call = partial(_serially, partial(function, item))  # so that Dask leaves the item alone
+            future = self._client.submit(call, key=f"oceanverify-{uuid.uuid4().hex}")
+            running[future] = item
+            future.add_done_callback(finished.put)
+        while running:
             future = self._next(finished)
             yield running.pop(future), _attempt(future.result)
 
-    def _next(self, finished: queue.SimpleQueue[Future[Value]]) -> Future[Value]:
-        patience, staffed = self.execution.wait * 60, time.monotonic()
+    def _next(self, finished: "queue.SimpleQueue[Future]") -> "Future":
+        patience, last_staffed = self.execution.wait * 60, time.monotonic()
         while True:
-            try:
+            with suppress(queue.Empty):
                 return finished.get(timeout=min(patience, 10))
-            except queue.Empty:
-                if self.execution.is_local or self._client.nthreads():
-                    staffed = time.monotonic()
-                elif time.monotonic() - staffed >= patience:
-                    logs = f" and the logs in {self._logs}" * (self.execution.kind in QUEUES)
-                    raise TimeoutError(
-                        f"There has been no worker for {self.execution.wait:g} minutes. Look at the"
-                        f" queue{logs}, or raise `wait`. Finished periods are kept."
-                    ) from None
+            if self._client.nthreads():
+                last_staffed = time.monotonic()
+            elif time.monotonic() - last_staffed >= patience:
+                logs = f" and the logs in {self._logs}" * (self.execution.kind in QUEUES)
+                raise TimeoutError(
+                    f"There has been no worker for {self.execution.wait:g} minutes. Look at the"
+                    f" queue{logs}, or raise `wait`. Finished periods are kept."
+                )
 
     @cached_property
     def _client(self) -> "Client":
         with _needing_the_extra():
             from distributed import Client
+        self.callback(vars(self).pop, "_client", None)  # once it is closed, another can be started
         execution = self.execution
         if execution.scheduler_file:
             file = self._folder / execution.scheduler_file
@@ -166,6 +136,49 @@ class Workers(ExitStack):
         return self.enter_context(Client(cluster, set_as_default=False))
 
 
+def _on_threads(
+    function: Callable[[Item], Value], items: Sequence[Item], at_once: int, threads: int
+) -> Iterator[tuple[Item, Value | Exception]]:
+    with dask_threads(threads):
+        if at_once == 1:
+            yield from ((item, _attempt(partial(function, item))) for item in items)
+        else:
+            for number, value in _in_pool(futures.ThreadPoolExecutor(at_once), function, items):
+                yield items[number], value
+
+
+def _in_processes(
+    function: Callable[[Item], Value], items: Sequence[Item], at_once: int, threads: int
+) -> Iterator[tuple[Item, Value | Exception]]:
+    """A process that dies ends its whole pool, so a new pool takes the items that are left."""
+    context = multiprocessing.get_context("fork" if _can_fork() else "spawn")
+    while items:
+        pool = futures.ProcessPoolExecutor(at_once, context, _start_worker, (threads,))
+        unfinished = dict(enumerate(items))
+        with suppress(futures.BrokenExecutor):
+            for number, value in _in_pool(pool, function, items):
+                if not isinstance(value, futures.BrokenExecutor):
+                    yield unfinished.pop(number), value
+        # Items begin in order, so the first unfinished ones were running. Each is tried alone.
+        left = list(unfinished.values())
+        suspects, items = left[:at_once], left[at_once:]
+        if at_once > 1:
+            yield from _in_processes(function, suspects, 1, threads * at_once)
+        elif suspects:
+            yield suspects[0], RuntimeError("Its process died, perhaps for lack of memory.")
+
+
+def _in_pool(
+    pool: futures.Executor, function: Callable[[Item], Value], items: Sequence[Item]
+) -> Iterator[tuple[int, Value | Exception]]:
+    try:
+        numbers = {pool.submit(function, item): number for number, item in enumerate(items)}
+        for future in futures.as_completed(numbers):
+            yield numbers.pop(future), _attempt(future.result)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
 def _attempt(call: Callable[[], Value]) -> Value | Exception:
     try:
         return call()
@@ -173,9 +186,14 @@ def _attempt(call: Callable[[], Value]) -> Value | Exception:
         return error.with_traceback(None)
 
 
-def _using(threads: int) -> dask.config.set:
-    scheduler = "threads" if threads > 1 else "synchronous"
-    return dask.config.set(scheduler=scheduler, num_workers=threads)
+def in_words(error: BaseException) -> str:
+    return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
+
+
+def dask_threads(count: int) -> dask.config.set:
+    """Given a scheduler by its name, Dask would spend 0.2 s on importing `distributed`."""
+    scheduler = dask.threaded.get if count > 1 else dask.local.get_sync
+    return dask.config.set(scheduler=scheduler, num_workers=count)
 
 
 def _can_fork() -> bool:
@@ -185,7 +203,7 @@ def _can_fork() -> bool:
 
 def _start_worker(threads: int) -> None:
     gc.freeze()  # so that collecting garbage need not look at every module
-    _using(threads)
+    dask_threads(threads)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends it at once, with no traceback
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
@@ -244,17 +262,12 @@ def _plain_path(path: Path) -> str:
     return str(path)
 
 
-class _Serially:
-    """A call on a worker, whose own Dask graphs must not go back to the cluster and wait there."""
-
-    def __init__(self, call: Callable[[], object]):
-        self.call = call
-
-    def __call__(self) -> object:
-        with _serial_lock:  # the setting is shared by a worker's threads, so the last one undoes it
-            _serial_settings.append(_using(threads=1))
-        try:
-            return self.call()
-        finally:
-            with _serial_lock:
-                _serial_settings.pop().__exit__(None, None, None)
+def _serially(call: Callable[[], Value]) -> Value:
+    """On a worker, a call's own Dask graphs must not go back to the cluster and wait there."""
+    with _serial_lock:  # the setting is shared by a worker's threads, so the last one undoes it
+        _serial_settings.append(dask_threads(1))
+    try:
+        return call()
+    finally:
+        with _serial_lock:
+            _serial_settings.pop().__exit__(None, None, None)

@@ -132,7 +132,7 @@ def _print_plan(case: "Checked") -> None:
     say(f"Case {plan.name}: {' to '.join(plan.days)}")
     files = ", ".join(f"{len(own):,} of {role}" for role, own in plan.files().items())
     say(
-        f"  Periods: {len(plan.tasks):,}: {len(standing.wanted):,} to compute,"
+        f"  Periods: {len(plan.periods):,}: {len(standing.wanted):,} to compute,"
         f" {len(standing.stored):,} stored, {sum(bool(each.period) for each in standing.failed):,}"
         f" with missing data, {len(standing.empty):,} empty"
     )

@@ -5,17 +5,17 @@ The command line's flags and a config's YAML both parse into a `Verification`.
 
 from oceanverify.verification.cases import Case
 from oceanverify.verification.inputs import Input, Model, Observations
-from oceanverify.verification.model import DELAYED, OBSERVED, Period, Recipe, Verification
+from oceanverify.verification.model import DELAYED, OBSERVED, Days, Recipe, Verification
 from oceanverify.verification.pairs import pairs_of
 
 __all__ = [
     "DELAYED",
     "OBSERVED",
     "Case",
+    "Days",
     "Input",
     "Model",
     "Observations",
-    "Period",
     "Recipe",
     "Verification",
     "pairs_of",

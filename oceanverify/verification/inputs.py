@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -18,10 +18,10 @@ from pydantic import (
     model_validator,
 )
 
-from oceanverify.description import DECLARE_KEYS, declare, find_axis
-from oceanverify.io import open_dataset
+from oceanverify.description import DECLARE_KEYS, declare, find_axes, find_axis
+from oceanverify.io.opening import open_dataset, open_headers
 from oceanverify.io.storage.remote import is_url
-from oceanverify.verification.forecast_runs import as_runs
+from oceanverify.io.storage.source import Source
 from oceanverify.verification.patterns import Dates, Pattern, shown
 from oceanverify.verification.values import (
     Expanded,
@@ -40,6 +40,7 @@ from oceanverify.verification.values import (
     unknown,
 )
 
+Headers = Mapping[str, Source]  # of grids that have been read already, by path
 _FILE_ENDINGS = r"\.(nc[34]?|cdf|h5|zarr/?|csv|gri?b2?)$"
 _CREDENTIALS = r"key|secret|token|pass|user|account|auth"
 
@@ -217,10 +218,15 @@ class Input(Section):
         """Every file that there is now."""
         return list(self._found(folder))
 
-    def open(self, paths: Sequence[str], folder: Path) -> xr.Dataset:
+    def open(
+        self, paths: Sequence[str], folder: Path, headers: Headers | None = None
+    ) -> xr.Dataset:
         """Some of the input's files, as `open_dataset` gives them, with the declarations made."""
         options = self.model_dump(include={"data_mode", "position", "sses_bias"})
-        dataset = open_dataset(paths, storage_options=self.storage_options, **options)
+        if headers and all(path in headers for path in paths):
+            dataset = open_headers([headers[path] for path in paths], **options)
+        else:
+            dataset = open_dataset(paths, storage_options=self.storage_options, **options)
         declared = {
             key: value.read(folder, [dataset]) if isinstance(value, Array) else value
             for key, value in self.declare.items()
@@ -341,14 +347,16 @@ class Model(Climatology, Input):
     def holds_months(self) -> bool:
         return any(isinstance(as_lead(lead), Months) for lead in self.leads)
 
-    def open(self, paths: Sequence[str], folder: Path) -> xr.Dataset:
+    def open(
+        self, paths: Sequence[str], folder: Path, headers: Headers | None = None
+    ) -> xr.Dataset:
         if self.init_from_name:
             runs: dict[np.datetime64, list[str]] = {}
             for pattern in map(Pattern, self.files):
                 for path, init in pattern.dates_in(folder, paths).items():
                     runs.setdefault(init, []).append(path)
-            return as_runs([(Input.open(self, runs[init], folder), init) for init in sorted(runs)])
-        dataset = super().open(paths, folder)
+            return as_runs([(Input.open(self, runs[i], folder, headers), i) for i in sorted(runs)])
+        dataset = super().open(paths, folder, headers)
         if self.climatology and (time := find_axis(dataset, "time")):
             dataset[time].attrs["climatological"] = "yes"
         return dataset
@@ -395,3 +403,38 @@ class Observations(Input):
             *(path for path, date in own if np.array(date, unit).item() not in replaced),
             *better,
         ]
+
+
+def as_runs(series: list[tuple[xr.Dataset, np.datetime64 | None]]) -> xr.Dataset:
+    """Series as runs on `init` and `lead`. Each has its initial time, unless its files say it."""
+    runs = []
+    for dataset, given in series:
+        axes = find_axes(dataset.coords.variables)
+        if not dataset[axes["time"]].ndim:
+            dataset = dataset.expand_dims(axes["time"])
+        times = dataset[axes["time"]]
+        if given is not None:
+            starts = np.asarray(given)
+        elif "init" in axes:
+            starts = dataset[axes["init"]].values
+        else:
+            starts = times.values - dataset[axes["lead"]].values
+        inits = np.broadcast_to(starts.astype(times.dtype), times.shape)
+        dataset = dataset.drop_vars([axes[kind] for kind in ("init", "lead") if kind in axes])
+        for init in np.unique(inits):
+            runs.append(_run(dataset.isel({times.dims[0]: inits == init}), axes["time"], init))
+    return xr.concat(
+        runs, "init", data_vars="minimal", coords="minimal", compat="override", join="outer"
+    )
+
+
+def _run(series: xr.Dataset, time: Hashable, init: np.datetime64) -> xr.Dataset:
+    (dim,) = series[time].dims
+    run = series.assign_coords(lead=(dim, series[time].values - init)).swap_dims({dim: "lead"})
+    timed = {
+        name: variable.to_base_variable().set_dims(("init", *variable.dims))
+        for name, variable in run.variables.items()
+        if "lead" in variable.dims and name != "lead"
+    }
+    coords = [name for name in timed if name in run.coords]
+    return run.drop_vars(timed).assign(timed).set_coords(coords).assign_coords(init=[init])

@@ -21,7 +21,7 @@ _NAMES_ONLY = {"title", "observations", "delayed", "start"}
 _TABLES_ONLY = {"metrics", "baseline", "intervals", "decomposition"}
 
 
-class Period(Section):
+class Days(Section):
     """The days to verify, by the observations' time in UTC."""
 
     start: Day | None = Field(
@@ -179,7 +179,7 @@ class Verification(Section):
     """Models, observations, and the cases that score the one against the other."""
 
     title: str = Field(default="Verification", description="A heading for the report.")
-    period: Period = Field(default_factory=Period, description="The days to verify.")
+    period: Days = Field(default_factory=Days, description="The days to verify.")
     models: dict[str, Model] = Field(default={}, description="Forecasts and baselines, by name.")
     observations: dict[str, Observations] = Field(
         min_length=1, description="Sets of observations, by name."

@@ -21,6 +21,7 @@ from batch.archives import (
     manifest,
     maps,
     named,
+    noted,
     run_config,
     table,
     write_run,
@@ -153,6 +154,66 @@ def test_points_with_no_time_or_no_overlap_are_counted(archive, pairing_days):
     run_config(configure(archive, period=SHORT, observations={"b": "buoys/b_%Y%m%d.nc"}))
     assert_like_library(archive, library_pairs(archive, "buoys/*.nc"))
     assert (table(archive, "counts")["total"] == 48).all()
+
+
+def rewrite(path, change):
+    change(xr.load_dataset(path)).to_netcdf(path)
+
+
+def test_a_day_without_flags_is_not_pooled_with_days_that_have_them(archive, pairing_days):
+    rewrite(named(archive / "sat", "sst", 4), lambda day: day.drop_vars("quality_level"))
+    with pytest.raises(ValueError, match="observations of 2023-12-31 have no quality flags"):
+        run_config(configure(archive, period=SHORT))
+    day = str(FIRST + 4 * DAY)
+    run_config(configure(archive, {"exclude": [{"start": day, "end": day}]}, period=SHORT))
+    assert_equal(table(archive), short(library_pairs(archive)).verify.summary(METRICS))
+
+
+def test_days_with_other_flags_are_each_held_to_their_own(archive):
+    expected = short(library_pairs(archive)).verify.summary(METRICS)
+
+    def renamed(day):
+        attrs = {"flag_values": np.int8([1, 4]), "flag_meanings": "good_data bad_data"}
+        flags = np.where(day["quality_level"] >= 4, 1, 4).astype("i1")
+        return day.drop_vars("quality_level").assign(sst_qc=(day["sst"].dims, flags, attrs))
+
+    rewrite(named(archive / "sat", "sst", 4), renamed)
+    run_config(configure(archive, period=SHORT))
+    assert_equal(table(archive), expected)
+
+
+def test_a_land_mask_that_only_the_first_file_holds(archive):
+    sea = np.ones((5, 6), "i1")
+    sea[2, 2] = 0
+    for day in range(3, 7):
+        step = maps(at(day, [12]), day, bounded=True)
+        step["sst"][:, 2, 2] = 0
+        if day == 3:
+            step["mask"] = ("lat", "lon"), sea, {"standard_name": "sea_binary_mask"}
+        step.to_netcdf(named(archive / "model", "m", day))
+    model, holder = {"files": "model/m_%Y%m%d.nc"}, named(archive / "model", "m", 3)
+    run_config(configure(archive, period=SHORT, models={"m": model}))
+    assert [f"land: {holder}:mask" in n["message"] for n in noted(archive).values()] == [True] * 3
+    model["declare"] = {"land": f"{holder}:mask"}
+    run_config(configure(archive, period=SHORT, models={"m": model}))
+    whole, observed = (ov.open_dataset(archive / name / "*.nc") for name in ("model", "sat"))
+    assert_like_library(archive, ov.pair({"m": whole}, short(observed)))
+
+
+def test_runs_that_last_for_years_are_found_in_the_folders_of_earlier_years(tmp_path):
+    for year in range(2019, 2024):
+        init = np.datetime64(f"{year}-01-01", "ns")
+        run = maps(init + (365 * np.arange(5) + 182) * DAY, year, bounded=True)
+        run["time_bnds"].values[:] = run["time"].values[:, None] + np.array([-182, 183]) * DAY
+        run.coords["reference"] = (), init, {"standard_name": "forecast_reference_time"}
+        (tmp_path / str(year)).mkdir()
+        run.to_netcdf(tmp_path / f"{year}/run.nc")
+    buoys([0]).to_netcdf(tmp_path / "buoys.nc")
+    inputs = {"models": {"m": "%Y/run.nc"}, "observations": {"b": "buoys.nc"}}
+    run_config(configure(tmp_path, period=dict.fromkeys(("start", "end"), str(FIRST)), **inputs))
+    runs, observed = (ov.open_dataset(tmp_path / name) for name in ("*/run.nc", "buoys.nc"))
+    assert_like_library(tmp_path, ov.pair({"m": runs}, observed))
+    assert table(tmp_path)["n"].all()
 
 
 def test_runs_that_only_their_names_date(archive):
