@@ -281,11 +281,12 @@ class Order:
     def _computed(self, period: Period, opener: Opener) -> Datasets | str:
         """A period's states, or what went wrong."""
         try:
-            states = _states(self.recipe, self.runs, period, opener, is_trial=False)
-            _refuse_changed(period.all_files)
+            try:
+                return _states(self.recipe, self.runs, period, opener, is_trial=False)
+            finally:
+                _refuse_changed(period.all_files)
         except Exception as error:  # whatever ends one period must not end the others
             return in_words(error)
-        return states
 
     def _record(self, period: Period, states: Datasets) -> dict[str, Json]:
         overall = states.get("overall")

@@ -35,6 +35,7 @@ from oceanverify.verification import OBSERVED
 _DRAFT, _READY, _PREVIOUS = ".draft", ".ready", ".previous"
 _LIBRARIES = ("numpy", "xarray", "dask", "numba", "scipy", "pandas", "netCDF4", "gsw")
 _SHOWN = ("scores", "counts", "stages")  # on the terminal
+_SMALL_BYTES = 1 << 20
 _SHORTEST_SECRET = 4
 
 
@@ -92,6 +93,7 @@ def write_results(
         cases=[],
     )
     published, secrets = Published(manifest), Secrets(config)
+    small: dict[str, xr.Dataset] = {}  # tables that the report need not read again, by path
     try:
         for history, standing in cases:
             whole = _merged(history, standing)
@@ -101,11 +103,12 @@ def write_results(
             for name, table in tables_of(history.plan.recipe, whole.states) if entry.scored else ():
                 _write_table(draft / entry.name, name, table, manifest, list(standing.outdated))
                 shown |= {name: table} if name in _SHOWN else {}
+                small |= {entry.tables[name]: table} if table.nbytes < _SMALL_BYTES else {}
         manifest.complete = all(entry.complete for entry in manifest.cases)
         with replacing(draft / MANIFEST) as path:
             path.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
         if report:
-            published.report = results / write_report(draft).name
+            published.report = results / write_report(draft, small).name
         _refuse_to_replace_inputs(results, draft, [history for history, _ in cases])
         make_folder(draft / _PREVIOUS)
         for entry in manifest.cases:
