@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from oceanverify.cf.calendars import add_months
 from oceanverify.cf.quantity_table import QUANTITIES, are_comparable, identify, quantity_of
-from oceanverify.cf.units import conversion
+from oceanverify.cf.units import conversion, conversion_between
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,10 @@ def test_units_that_no_scale_and_offset_relate(source, target):
             "potential_temperature",
             None,
         ),
-        ("temp", {"long_name": "2 metre temperature"}, "air_temperature", None),
+        ("temp", {"long_name": "2 metre temperature"}, "air_temperature", "surface"),
+        ("btm_temp", {}, "temperature", "floor"),
+        ("ua", {"long_name": "Vertically Averaged x-velocity"}, None, "column"),
+        ("sst", {"long_name": "SST (anomaly)"}, "temperature_anomaly", "surface"),
         ("temp", {"long_name": "temperature increment"}, None, None),
         ("temp", {"units": "m"}, None, None),
         ("sst", {"long_name": "SST anomaly"}, "temperature_anomaly", "surface"),
@@ -141,6 +144,12 @@ def test_months_are_added_as_pandas_adds_them():
         assert_array_equal(add_months(dates.values, np.array(months)), expected.values)
     start = np.array([cftime.Datetime360Day(2000, 12, 30)])
     assert add_months(start, np.array([2]))[0] == cftime.Datetime360Day(2001, 2, 30)
+
+
+@pytest.mark.parametrize(("units", "scale"), [("kg/kg", 1000), ("%", 10), ("psu", 1)])
+def test_salinity_in_units_of_1_is_in_parts_per_thousand(units, scale):
+    observed = {"standard_name": "sea_water_practical_salinity", "units": "1"}
+    assert conversion_between({"units": units}, observed) == pytest.approx((scale, 0))
 
 
 def test_an_ordinary_job_imports_no_library_of_units_or_projections():

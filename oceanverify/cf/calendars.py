@@ -19,11 +19,12 @@ _MONTH_LENGTHS = {
 
 def is_datetime(variable: xr.Variable | xr.DataArray) -> bool:
     """Whether the values are dates, in NumPy's calendar or in one of cftime's."""
-    if variable.dtype.kind == "O" and variable.size:
-        if variable.chunks is not None:
-            return "calendar" in variable.encoding
-        return hasattr(variable.values.flat[0], "calendar")
-    return isinstance(variable.dtype, np.dtype) and variable.dtype.kind == "M"
+    dtype = variable.dtype
+    if dtype.kind != "O" or not variable.size:
+        return dtype.kind == "M" and isinstance(dtype, np.dtype)
+    if variable.chunks is not None:
+        return "calendar" in variable.encoding
+    return hasattr(variable.values.flat[0], "calendar")
 
 
 def calendar_of(times: Array) -> str:
@@ -39,22 +40,18 @@ def months_and_seconds(times: Array) -> tuple[Array, Array]:
     """Months since 1970, and seconds into the month; NaN for a missing time."""
     if times.dtype.kind == "M":
         months = times.astype("M8[M]")
-        return (months - np.datetime64(0, "M")) / np.timedelta64(1, "M"), _seconds(times - months)
-    parts = [
-        (
-            (t.year - 1970) * 12 + t.month - 1,
-            (t.day - 1) * DAY + t.hour * 3600 + t.minute * 60 + t.second + t.microsecond / 1e6,
-        )
-        if hasattr(t, "year")
-        else (np.nan, np.nan)
-        for t in times.flat
-    ]
+        within = (times - months) / np.timedelta64(1, "s")
+        return (months - np.datetime64(0, "M")) / np.timedelta64(1, "M"), np.asarray(within)
+    parts = [_month_and_second(date) for date in times.flat]
     months, seconds = np.array(parts, np.float64).reshape(-1, 2).T
     return months.reshape(times.shape), seconds.reshape(times.shape)
 
 
-def _seconds(durations: Array) -> Array:
-    return np.asarray(durations / np.timedelta64(1, "s"))
+def _month_and_second(date: "cftime.datetime") -> tuple[float, float]:
+    if not hasattr(date, "year"):
+        return np.nan, np.nan
+    clock = date.hour * 3600 + date.minute * 60 + date.second + date.microsecond / 1e6
+    return (date.year - 1970) * 12 + date.month - 1, (date.day - 1) * DAY + clock
 
 
 def to_seconds(times: Array, calendar: str, is_edge: bool = False) -> Array:

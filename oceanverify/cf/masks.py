@@ -15,7 +15,10 @@ _FORMS = {
         r"(wetdry_)?mask_(rho|u|v|psi)|[tuvf]mask(util)?|wet(_[uvc]|_nodes|_cells)?"
         r"|mask(In)?[CWS]|KCS",
     ),
-    "zeros": (r"land_binary_mask", r"dryFlag(Node|Element|Side)|wetdry_(node|elem|side)"),
+    "zeros": (
+        r"land_(binary_mask|area_fraction)",
+        r"dryFlag(Node|Element|Side)|wetdry_(node|elem|side)",
+    ),
     "fraction": (r"sea_area_fraction", r"[hH]Fac[CWS]|sftof"),
     "levels": (
         r"model_level_number_at_sea_floor",
@@ -34,9 +37,7 @@ def mask_form(name: Hashable, attrs: Attributes) -> str | None:
     standard_name = str(attrs.get("standard_name", ""))
     if "declared" in attrs and standard_name == "sea_binary_mask":
         return "ones"
-    explained = bool(attrs.get("flag_meanings") or attrs.get("option_0")) and "land" in _meanings(
-        attrs
-    )
+    explained = ("flag_meanings" in attrs or "option_0" in attrs) and "land" in _meanings(attrs)
     form = _form(str(name), standard_name, explained)
     return form or (_form_in_words(attrs) if _is_named_mask(str(name)) else None)
 
@@ -44,7 +45,7 @@ def mask_form(name: Hashable, attrs: Attributes) -> str | None:
 def _form_in_words(attrs: Attributes) -> str | None:
     """From a remark such as "1 for land, 0 for water" or "land = 0"."""
     words = " ".join(str(attrs.get(key, "")) for key in _REMARKS).lower()
-    words += f" land={attrs.get('land_is')}"  # what the values of a field showed
+    words += f" land={attrs.get('land_is')}"  # set by `attach`, from the values of a field
     stated = re.search(r"(?<![=:\w])(?<![=:] )([01]) ?(?:=|:|-|for|if|is|over|on)? ?land", words)
     stated = stated or re.search(r"land ?(?:=|:|is|\() ?([01])\b", words)
     return None if stated is None else "ones" if stated[1] == "0" else "zeros"
@@ -52,7 +53,9 @@ def _form_in_words(attrs: Attributes) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def _is_named_mask(name: str) -> bool:
-    return bool(re.fullmatch(r"((land|sea|ocean|water|ls|land_?sea)_?)?mask|lsm", name.lower()))
+    return bool(
+        re.fullmatch(r"((land|sea|ocean|water|ls|land_?sea)_?)?mask|lsm|land", name.lower())
+    )
 
 
 def is_unexplained_mask(name: Hashable, attrs: Attributes) -> bool:
@@ -66,9 +69,7 @@ def is_unexplained_mask(name: Hashable, attrs: Attributes) -> bool:
 def _form(name: str, standard_name: str, explained: bool) -> str | None:
     # A producer's own name outranks the standard name: CROCO calls its sea mask land_binary_mask.
     by_name = (form for form, (_, names) in _FORMS.items() if re.fullmatch(names, name))
-    by_standard = (
-        form for form, (known, _) in _FORMS.items() if re.fullmatch(known, standard_name)
-    )
+    by_standard = (form for form, row in _FORMS.items() if re.fullmatch(row[0], standard_name))
     form = next(by_name, None) or next(by_standard, None)
     return "codes" if explained and (form or _is_named_mask(name)) else form
 
@@ -105,6 +106,5 @@ def is_sea(mask: np.ndarray, name: Hashable, attrs: Attributes) -> np.ndarray:
 
 def _numbers(listed: object) -> np.ndarray:
     """Some writers give a list of numbers as one text."""
-    return np.array(
-        re.findall(r"-?\d+", listed) if isinstance(listed, str) else listed, float, ndmin=1
-    )
+    numbers = re.findall(r"-?\d+", listed) if isinstance(listed, str) else listed
+    return np.array(numbers, float, ndmin=1)

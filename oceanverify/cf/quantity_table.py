@@ -41,6 +41,12 @@ class Quantity:
             return {"standard_name": self.standard_name}
         return {"quantity": self.name}
 
+    @property
+    def is_at_any_depth(self) -> bool:
+        """Whether it has a value at each level of the water, as far as the table knows."""
+        of_columns = ("mixed_layer_depth", "isotherm_depth", "heat_content")
+        return self.layer is None and self.name in QUANTITIES and self.name not in of_columns
+
     def possible_in(self, units: str | None) -> tuple[float, float] | None:
         """The range that is physically possible, in these units or else in any usual ones."""
         if self.possible is None or self.units is None:
@@ -175,8 +181,8 @@ _TABLE = [
         "vgos"),
     _current("velocity"),
     _current("geostrophic_velocity", layer="surface"),
-    _current("speed", "sea_water_speed", possible=(-1, 20), names="hcsp|cspd|current_speed",
-             long_names="(horizontal_)?current_speed"),
+    _flow("speed", "sea_water_speed", possible=(-1, 20), names="hcsp|cspd|current_speed",
+          long_names="(horizontal_)?current_speed"),
 
     *_with_northward(
         _wind("eastward_wind", "eastward_wind", names="u10|uas|uwnd",
@@ -214,10 +220,10 @@ _TABLE = [
 
     Quantity("air_temperature", "air_temperature", names="atmp|t2m|tas|dryt",
              long_names=".*(air|2_?m(etre)?)_temperature",
-             units="degC", possible=(-100, 70), other_units=("K",)),
+             units="degC", possible=(-100, 70), other_units=("K",), layer="surface"),
     Quantity("air_pressure", "air_pressure_at_mean_sea_level", names="slp|msl|prmsl|atms",
              aliases="air_pressure(_at_sea_level)?|surface_air_pressure",
-             units="hPa", possible=(0, 1200), other_units=("Pa",)),
+             units="hPa", possible=(0, 1200), other_units=("Pa",), layer="surface"),
     Quantity("ice_concentration", "sea_ice_area_fraction",
              names="siconc|aice|sic|ice_?conc?|ileadfra|sea_ice_(fraction|concentration)",
              long_names="(sea_)?ice_(concentration|area_fraction)|fraction_of_cell_covered_by_ice",
@@ -227,7 +233,7 @@ _TABLE = [
     Quantity("mixed_layer_depth", "ocean_mixed_layer_thickness", names="mld|mlotst|somxl010",
              aliases=r"ocean_mixed_layer_thickness_defined_by_\w+",
              long_names="(ocean_)?mixed_layer_(depth|thickness)",
-             units="m", possible=(-8000, 8000)),
+             units="m", possible=(-8000, 8000), zero_is_land=True),
     Quantity("isotherm_depth", "depth_of_isosurface_of_sea_water_potential_temperature",
              names="d20|t20d|d26", units="m", possible=(0, 8000)),
     Quantity("heat_content", names="ohc", units="J m-2",
@@ -246,17 +252,20 @@ _TABLE = [
 QUANTITIES = {row.name: row for row in _TABLE}
 
 # Words that place a quantity, in a standard name, a name or a long name.
+_FLOOR = "sea_?floor|sea_?bed|near_?bed|bottom|btm|bot"
 _LAYERS: dict[Layer, str] = {
-    "floor": r"(^|_)(at_)?(the_)?(sea_?floor|sea_?bed|bottom)(?=_|$)|^(bottomt|tob|sob|sbt)$",
-    "column": r"(^|_)(barotropic|(depth|vertically)_(averaged?|mean|integrated))(?=_|$)"
+    "floor": rf"(^|_)({_FLOOR})(_|$)|^(bottom[ts]|tob|sob|sbt|[ts]bot)$",
+    "column": r"(^|_)(barotropic|(depth|vertical(ly)?)_(averaged?|avg|mean|integrated))(_|$)"
     r"|^thetaot\d*$",
     "surface": r"(^|_)surface(?=_|$)|^(analysed_)?(ss[tsuv]|[tsuv]os|[uv]_sur|sosstsst|sosaline)$",
 }
+_BELOW_SURFACE = f"{_LAYERS['floor']}|{_LAYERS['column']}"
 # Words in a long name that make it some other quantity than its name suggests.
 _OTHER_THAN_NAMED = (
     r"error|uncertaint|deviation|variance|tendency|gradient|flux|difference|bias|increment|anomal"
     r"|number_of|squared?(_|$)|flag|snow|wind|stress|transport|stokes|(^|_)ice_|(^|_)air_|sensor"
 )
+_METRES = r"(\d+(?:\.\d+)?)[ _]?(?:m|met(?:er|re)s?|dbar)(?![a-z]| *(?:res|grid))"
 _AVERAGING = r"^((time_averaged|daily|monthly|hourly|annual|analysed|mean(?!_dyn))_)+"
 
 
@@ -269,9 +278,9 @@ class Identity(NamedTuple):
 
 
 def identify(name: Hashable, attrs: Attributes) -> Identity:
-    labels = (
+    labels = [
         str(attrs.get(key, "")) for key in ("standard_name", "long_name", "quantity", "layer")
-    )
+    ]
     return _identify(str(name), *labels, units_of(attrs), "declared" in attrs)
 
 
@@ -290,38 +299,35 @@ def _identify(
     units: str | None,
     is_declared: bool,
 ) -> Identity:
+    """`stated` and `stated_layer` are the attributes `quantity` and `layer`."""
+    is_anomaly = "anomal" in long_name.lower() and not is_declared
     name, long_name = _words(name), re.sub(_AVERAGING, "", _words(long_name))
-    has_modifier = bool(re.search(r"_\w+ \w+_\w+$", standard_name))  # as in `... standard_error`
     standard = re.sub(r"_at_[a-z]_location$", "", _words(standard_name))
+    has_modifier = bool(re.search(r"_\w+ \w+_\w+$", standard_name))  # as in `... standard_error`
+    by_standard = f"standard_name {standard_name}"
+    # Producers give the bed's temperature, or the column's, the standard name of any water's.
+    deep = [] if is_declared else [t for t in (name, long_name) if re.search(_BELOW_SURFACE, t)]
 
     def found(row: Quantity | None, evidence: str, *texts: str) -> Identity:
-        placed = (
-            layer
-            for text in texts
-            for layer, words in _LAYERS.items()
-            if layer == stated_layer or (not stated_layer and re.search(words, text))
-        )
-        return Identity(row, (row and row.layer) or next(placed, None), evidence)
+        """Its layer is the quantity's own, else the stated one, else that in the first text."""
+        if row and row.family == "temperature" and is_anomaly:
+            row, evidence = QUANTITIES["temperature_anomaly"], "its long_name"
+        layers = [layer for layer in _LAYERS if layer == stated_layer]
+        layers += [layer for t in texts for layer, words in _LAYERS.items() if re.search(words, t)]
+        return Identity(row, (row and row.layer) or next(iter(layers), None), evidence)
 
-    if row := None if has_modifier else _by_standard_name(standard):
-        if not is_declared:
-            outranking = (r for r in _TABLE if r.despite and re.fullmatch(r.despite, standard))
-            if other := next((r for r in outranking if re.fullmatch(r.names, name)), None):
+    if not has_modifier and (row := _by_standard_name(standard)):
+        for other in () if is_declared else _TABLE:
+            if re.fullmatch(other.despite, standard) and re.fullmatch(other.names, name):
                 return found(other, "its name, which outranks that standard name", name)
-        # Producers give the bed's temperature, or the column's, the standard name of any water's.
-        deep = f"{_LAYERS['floor']}|{_LAYERS['column']}"
-        texts = [
-            standard,
-            *(t for t in (name, long_name) if re.search(deep, t) and not is_declared),
-        ]
-        return found(_in_units(row, units), f"standard_name {standard_name}", *texts)
+        return found(_in_units(row, units), by_standard, standard, *deep)
     if stated in QUANTITIES and not standard:
         return found(QUANTITIES[stated], f"quantity {stated}", name)
     row = None if has_modifier else _by_usual_name(standard, units)
     if row and not (row.name == "any_direction" and _unlisted(standard).is_direction):
-        return found(row, f"standard_name {standard_name}", standard, name, long_name)
+        return found(row, by_standard, standard, name, long_name)
     if standard.count("_") > 1 or (standard and is_declared):
-        return found(_unlisted(standard), f"standard_name {standard_name}", standard)
+        return found(_unlisted(standard), by_standard, standard)
     by_name = _by_standard_name(name) or _by_usual_name(name, units)
     by_long_name = _by_standard_name(long_name) if "_" in long_name else None
     if by_long_name is None or by_long_name.name == "in_situ_temperature":
@@ -331,7 +337,13 @@ def _identify(
         return found(by_long_name, "its long_name", long_name, name)
     if by_name and (by_long_name or not _is_other_than(by_name, long_name)):
         return found(by_name, "its name", name, long_name)
-    return Identity(None, None, "no standard_name, and no usual name")
+    return found(None, "no standard_name, and no usual name", *deep)
+
+
+def depth_in_labels(name: Hashable, attrs: Attributes) -> float | None:
+    """The metres in a name such as `temp_100m`, or a long name such as "mean over 0-300 m"."""
+    labels = f"{name} {attrs.get('long_name', '')} {attrs.get('depth', '')}".lower()
+    return max(map(float, re.findall(_METRES, labels)), default=None)
 
 
 def _words(text: str) -> str:
@@ -341,9 +353,7 @@ def _words(text: str) -> str:
 
 def _unplaced(text: str) -> str:
     """A name without the words that say at which layer."""
-    return re.sub(r"(^|_)(at_)?(the_)?(sea_?floor|sea_?bed|bottom|surface)(?=_|$)", "", text).strip(
-        "_"
-    )
+    return re.sub(rf"(^|_)(at_)?(the_)?({_FLOOR}|surface)(?=_|$)", "", text).strip("_")
 
 
 def _by_standard_name(text: str) -> Quantity | None:
@@ -379,6 +389,7 @@ def _in_units(row: Quantity, units: str | None) -> Quantity:
 
 
 def _says_more(by_name: Quantity, by_long_name: Quantity) -> bool:
+    """Whether the name is the more exact: `thetao` beside "water temperature", say."""
     if by_long_name.name == "any_direction":
         return by_name.is_direction
     is_plain = by_long_name.is_general or by_long_name.name == "salinity"
@@ -386,6 +397,7 @@ def _says_more(by_name: Quantity, by_long_name: Quantity) -> bool:
 
 
 def _is_other_than(row: Quantity, long_name: str) -> bool:
+    """Whether a long name has a word, such as "error", that this quantity's own labels lack."""
     own_words = f"_{row.name}_{row.standard_name}_{row.long_names}_"
     if row.name == "sea_surface_height":
         own_words += "anomaly"  # MITgcm's free surface is a "surface height anomaly"
@@ -393,7 +405,7 @@ def _is_other_than(row: Quantity, long_name: str) -> bool:
 
 
 def _unlisted(standard_name: str) -> Quantity:
-    """`from` and `to` directions of one thing are one family."""
+    """A quantity that the table lacks. `from` and `to` directions of one thing are one family."""
     is_direction = bool(re.search(r"(from|to)_direction|^direction_of", standard_name))
     if is_direction and not re.search("error|flag|spread", standard_name):
         family = re.sub(r"_(from|to)_direction", "_direction", standard_name)

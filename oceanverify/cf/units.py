@@ -28,14 +28,15 @@ _SPELLINGS = {
     r"1(\.0*)?|fraction|(non-?)?dimension(al|less)|unitless|\(0 ?- ?1\)": "1",
     r"%|percent(age)?": "%",
     r"(m|met(er|re)s?)([ .]?(s|sec|second)(\^|\*\*)?-1|( ?/ ?|[ _]per[ _])(s|sec|second))": "m s-1",
-    r"cms\^?-1": "cm s-1",
+    r"(cm|centimet(er|re)s?)([ .]?s(\^|\*\*)?-1| ?/ ?s(ec|econd)?)": "cm s-1",
     r"(°|º|deg(ree)?s?)[ _]?(t|true)?": "degree",
 }
 # Words within units, in any case.
 _WORDS = {
     "m|met(er|re)s?": "m",
-    "cm": "cm",
-    "km": "km",
+    "cm|centimet(er|re)s?": "cm",
+    "km|kilomet(er|re)s?": "km",
+    "radians?": "rad",
     "secs?": "s",
     "mins": "min",
     "hrs?": "h",
@@ -48,11 +49,25 @@ _WORDS = {
     "psu": "1e-3",
 }
 _MOLAR = {"mM": "mmol/L", "uM": "umol/L", "µM": "umol/L", "μM": "umol/L", "nM": "nmol/L"}
-_TO_KELVIN = {  # scale and offset, here so that the commonest conversion needs no import
-    "K": (1.0, 0.0),
-    "degC": (1.0, KELVIN_AT_ZERO_CELSIUS),
-    "degF": (5 / 9, KELVIN_AT_ZERO_CELSIUS - 32 * 5 / 9),
+# What each measures, and its scale and offset to SI. These convert without importing cf-units.
+_COMMON_UNITS = {
+    "K": ("temperature", 1.0, 0.0),
+    "degC": ("temperature", 1.0, KELVIN_AT_ZERO_CELSIUS),
+    "degF": ("temperature", 5 / 9, KELVIN_AT_ZERO_CELSIUS - 32 * 5 / 9),
+    "m": ("length", 1.0, 0.0),
+    "cm": ("length", 0.01, 0.0),
+    "km": ("length", 1000.0, 0.0),
+    "m s-1": ("speed", 1.0, 0.0),
+    "cm s-1": ("speed", 0.01, 0.0),
+    "dbar": ("pressure", 1e4, 0.0),
+    "hPa": ("pressure", 100.0, 0.0),
+    "Pa": ("pressure", 1.0, 0.0),
+    "1": ("ratio", 1.0, 0.0),
+    "%": ("ratio", 0.01, 0.0),
+    "degree": ("angle", np.pi / 180, 0.0),
+    "rad": ("angle", 1.0, 0.0),
 }
+_LABELS = ("standard_name", "long_name")
 _REMARK = r"(?<=[^\s/])\s*\(([^()]*)\)$"  # as in `m (above geoid)`
 _FACTOR = r"(^|[x×*/])\s*\d"  # as in `m (x100)`, which may mean multiplied or to be multiplied
 
@@ -85,7 +100,11 @@ def _standard_word(word: str) -> str:
 
 
 def is_temperature(units: str | None) -> bool:
-    return units is not None and standard_spelling(units) in _TO_KELVIN
+    return units is not None and standard_spelling(units) in ("K", "degC", "degF")
+
+
+def is_length(units: str | None) -> bool:
+    return bool(units and find_conversion(units, "m"))
 
 
 def conversion(source: str, target: str) -> tuple[float, float]:
@@ -105,9 +124,10 @@ def find_conversion(source: str, target: str) -> tuple[float, float] | None:
     have, want = standard_spelling(source), standard_spelling(target)
     if have == want or {have, want} == {"1", "1e-3"}:  # salinity is labelled either way
         return 1.0, 0.0
-    if have in _TO_KELVIN and want in _TO_KELVIN:
-        (scale, offset), (new_scale, new_offset) = _TO_KELVIN[have], _TO_KELVIN[want]
-        return scale / new_scale, (offset - new_offset) / new_scale
+    if have in _COMMON_UNITS and want in _COMMON_UNITS:
+        kind, scale, offset = _COMMON_UNITS[have]
+        new_kind, new_scale, new_offset = _COMMON_UNITS[want]
+        return (scale / new_scale, (offset - new_offset) / new_scale) if kind == new_kind else None
     # UDUNITS would give a month a fixed length, and take an angle for a plain number.
     if any(re.fullmatch(r"(month|year|yr)s?|.* since .*", u.lower()) for u in (have, want)):
         return None
@@ -128,11 +148,8 @@ def find_conversion(source: str, target: str) -> tuple[float, float] | None:
 
 def refuse_packed(attrs: Attributes) -> None:
     fills = [attrs[key] for key in ("_FillValue", "missing_value") if key in attrs]
-    if (
-        "scale_factor" in attrs
-        or "add_offset" in attrs
-        or any(is_present(np.asarray(f, float)).any() for f in fills)
-    ):
+    is_scaled = "scale_factor" in attrs or "add_offset" in attrs
+    if is_scaled or any(is_present(np.asarray(fill, float)).any() for fill in fills):
         raise ValueError(
             "The values are still as the file stores them, with scale_factor or a fill value"
             " in their attributes. Use ov.open_dataset or xarray.decode_cf."
@@ -144,6 +161,9 @@ def conversion_between(forecast: Attributes, observation: Attributes) -> tuple[f
     source, target = units_of(forecast), units_of(observation)
     if source is None or target is None:
         return 1.0, 0.0
+    labels = [str(side.get(key)) for side in (forecast, observation) for key in _LABELS]
+    if "salinity" in " ".join(labels).lower():  # for which "1" means parts per thousand
+        source, target = ("1e-3" if standard_spelling(u) == "1" else u for u in (source, target))
     scale, offset = conversion(source, target)
     differences = all(
         "difference" in str(attrs.get("units_metadata", ""))

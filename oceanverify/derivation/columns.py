@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 import xarray as xr
@@ -20,16 +21,17 @@ from oceanverify.derivation.inputs import (
     Ingredients,
     MissingInputError,
     labelled,
+    without_flags,
 )
 from oceanverify.derivation.layers import Columns
-from oceanverify.description import SURFACE_LAYER, refuse_zero_patches
-from oceanverify.qc import is_flag
+from oceanverify.description import SURFACE_LAYER, Vertical, refuse_zero_patches
 from oceanverify.spelling import declaration
 
 Array = np.ndarray
 _VALUES_PER_TILE = 1 << 19  # so that a tile stays in the processor's cache
 _UNITS = ("degC", "1e-3")  # of the temperature and the salinity in a formula
 _FEW_POINTS = 10  # so few lone levels may be all that some day's profiles left
+_TOP_SHARE = 0.3  # of the water column: a terrain-following level below this is not the top one
 _LONGEST_PAUSE = 3600.0  # seconds between two levels of one profile
 
 
@@ -39,7 +41,7 @@ class ColumnFormula:
 
     function: Callable[[Columns], Array]
     words: str
-    salinity: str  # "needed", "used" (if there is one) or "unused"
+    salinity: Literal["needed", "used", "unused"]  # "used": only if there is one
 
     def inputs(self, source: Ingredients) -> list[Ingredient]:
         found = [source.need("a temperature", *TEMPERATURES)]
@@ -71,13 +73,7 @@ def mixed_layer_depth(
         "equivalent": f"σ₀ exceeds its value at {reference:g} m as if {step:g} °C colder",
     }[criterion]
     return ColumnFormula(
-        partial(
-            layers.mixed_layer_depth,
-            threshold=step,
-            criterion=criterion,
-            reference=reference,
-            interpolate=interpolate,
-        ),
+        partial(layers.mixed_layer_depth, step, criterion, reference, interpolate),
         f"{'where' if interpolate else 'the first level at which'} {change}",
         "unused" if criterion == "temperature" else "needed",
     )
@@ -85,19 +81,15 @@ def mixed_layer_depth(
 
 def isotherm_depth(temperature: float = 20.0) -> ColumnFormula:
     """The depth of the isotherm of a temperature in °C."""
-    function = partial(layers.isotherm_depth, temperature=temperature)
-    return ColumnFormula(
-        function, f"of {temperature:g} °C, below the deepest level as warm", "unused"
-    )
+    words = f"of {temperature:g} °C, below the deepest level as warm"
+    return ColumnFormula(partial(layers.isotherm_depth, temperature), words, "unused")
 
 
 def heat_content(depth: float = 700.0) -> ColumnFormula:
     """ρ₀ cₚ ∫ Θ dz from the surface to a depth in metres."""
     if not depth > 0:
         raise ValueError(f"Heat content needs a depth below the surface, not {depth:g} m.")
-    return ColumnFormula(
-        partial(layers.heat_content, depth=depth), f"from 0 to {depth:g} m", "used"
-    )
+    return ColumnFormula(partial(layers.heat_content, depth), f"from 0 to {depth:g} m", "used")
 
 
 @dataclass(frozen=True)
@@ -110,15 +102,18 @@ class Water:
     def temperature(self) -> Ingredient:
         return self.inputs[0]
 
+    @property
+    def vertical(self) -> Vertical:
+        assert self.temperature.description.vertical is not None  # see ColumnFormula.inputs
+        return self.temperature.description.vertical
+
     @cached_property
     def level_dim(self) -> Hashable:
-        description = self.temperature.description
-        assert description.vertical is not None
-        dims = self.temperature.variable.dims
+        description, dims = self.temperature.description, self.temperature.variable.dims
         if any(set(each.variable.dims) != set(dims) for each in self.inputs):
             found = {each.name: each.variable.dims for each in self.inputs}
             raise ValueError(f"Temperature and salinity must be on the same points, not {found}.")
-        dim = description.vertical.dim or next(iter(self.depths.dims), None)
+        dim = self.vertical.dim or next(iter(self.depths.dims), None)
         if dim not in dims or (description.sizes[dim] < 2 and not description.is_points):
             raise MissingInputError(f"needs several levels, and {description.name!r} has one.")
         return dim
@@ -158,7 +153,7 @@ class Water:
     def are_profiles(self) -> bool:
         """Whether the levels are an instrument's. Only models store potential temperature."""
         position = self.temperature.description.position
-        is_grid = position is not None and position.layout in ("regular", "curvilinear", "mesh")
+        is_grid = position is not None and position.is_grid
         is_measured = self.temperature.quantity in ("in_situ_temperature", "temperature")
         return self.profiles is not None or (is_measured and not is_grid)
 
@@ -170,33 +165,33 @@ class Water:
         is_model: bool,
     ) -> xr.Variable:
         """A formula of each column of some values, which are stored as the inputs are."""
-        dim = self.level_dim
-        place = self._place(formula)
-        operands = [values[0], values[-1], self.depths, *place, reaches_bed]
+        dim, last = self.level_dim, self.inputs[-1]
+        operands = [values[0], values[-1], self.depths, *self._place(formula), reaches_bed]
         is_lazy = any(operand.chunks is not None for operand in operands)
         checks = [
             partial(each.possible(unit).blank, is_model=is_model)
             for each, unit in zip(self.inputs, _UNITS, strict=False)
         ]
-        job = _ColumnTask(
+        columns = partial(
+            Columns,
+            temperature_kind=self._temperature_kind,
+            to_celsius=self.temperature.conversion(_UNITS[0]),
+            is_absolute_salinity=len(values) > 1 and last.quantity != "salinity",
+            are_profiles=self.are_profiles,
+        )
+        task = _ColumnTask(
             formula.function,
-            partial(
-                Columns,
-                temperature_kind=self._temperature_kind,
-                to_celsius=self.temperature.conversion(_UNITS[0]),
-                is_absolute_salinity=len(values) > 1 and self.inputs[1].quantity != "salinity",
-                are_profiles=self.are_profiles,
-            ),
+            columns,
             checks,
-            self.inputs[-1].conversion(_UNITS[1])[0] if len(self.inputs) > 1 else 1,
-            self.inputs[-1].name if self.inputs[-1].may_hide_land else None,
-            [dim in operand.dims for operand in operands],
-            1 if is_lazy else thread_count(),
+            salinity_scale=last.conversion(_UNITS[1])[0] if len(self.inputs) > 1 else 1,
+            unmarked=last.name if last.description.land.unmarked else None,
+            have_levels=[dim in operand.dims for operand in operands],
+            threads=1 if is_lazy else thread_count(),
         )
         dtype = np.result_type(values[0].dtype, np.float32)
         if self.profiles is not None:
-            return self.profiles.map(job.on_profiles, *operands, dtype=np.float64)
-        return apply_along(partial(job.on_levels, dtype), operands, [dim], {}, dtype)
+            return self.profiles.map(task.on_profiles, *operands, dtype=np.float64)
+        return apply_along(partial(task.on_levels, dtype), operands, [dim], {}, dtype)
 
     @property
     def _temperature_kind(self) -> str:
@@ -220,13 +215,11 @@ class Water:
     ) -> tuple[dict[Hashable, xr.Variable], list[str]]:
         """The coordinates of the columns, and which of them are flags."""
         description, dim = self.temperature.description, self.level_dim
-        assert description.vertical is not None
-        terms = description.vertical.terms if description.vertical.kind == "formula" else {}
+        terms = self.vertical.terms if self.vertical.kind == "formula" else {}
         own = {
             name: variable
-            for name, variable in description.coords.items()
-            if not is_flag(name, variable.attrs)
-            and name not in (description.vertical.name, description.axes.get("depth"), *without)
+            for name, variable in without_flags(description.coords).items()
+            if name not in (self.vertical.name, *without)
             and not any(variable is term for term in terms.values())
         }
         if self.profiles is None:
@@ -242,38 +235,39 @@ class Water:
 
     def words(self, formula: ColumnFormula) -> str:
         names = " and ".join(str(each.name) for each in self.inputs)
-        assumed = formula.salinity == "used" and len(self.inputs) == 1
-        return (
-            f"{formula.words}, from {names}"
-            + assumed * f" at salinity {layers.STANDARD_SALINITY:g}"
-        )
+        if formula.salinity == "used" and len(self.inputs) == 1:
+            names += f" at salinity {layers.STANDARD_SALINITY:g}"
+        return f"{formula.words}, from {names}"
 
     def reaches_bed(self) -> xr.Variable:
-        """Whether a model's levels go down to the bed. A subset that starts deep is refused."""
-        description = self.temperature.description
-        assert description.vertical is not None
+        """Where a model's levels are known to reach the bed. They must start at the surface."""
         if self.are_profiles:
             return xr.Variable((), False)
-        if description.vertical.kind == "formula":
-            levels, surface = np.sort(description.vertical.fractions), 0.3
-            bed: xr.Variable | None = xr.Variable((), 1)
-        else:
-            levels, surface, bed = np.sort(self.depths.values), SURFACE_LAYER, self._bed()
-        if levels[0] > surface and 2 * levels[0] >= levels[1]:
-            raise ValueError(f"The levels of {description.name!r} must reach the surface.")
+        vertical, bed = self.vertical, self._bed()
+        is_fixed = vertical.kind != "formula"
+        levels = self.depths.values if is_fixed else vertical.fractions
+        order = np.argsort(levels)[: np.isfinite(levels).sum()]
+        top, second = levels[order[:2]]
+        if top > (SURFACE_LAYER if is_fixed else _TOP_SHARE) and 2 * top >= second:
+            raise ValueError(f"The levels of {self.temperature.name!r} must reach the surface.")
+        if not is_fixed and vertical.formula != "field":  # the levels are shares of the column
+            return xr.Variable((), 2 * levels[order[-1]] - levels[order[-2]] >= 1)
         if bed is None:
-            return xr.Variable((), levels[-1] > surface)
-        return ~(bed > 2 * levels[-1] - levels[-2])
+            return xr.Variable((), False)
+        above, last = (self.depths[{self.level_dim: level}] for level in order[-2:])
+        return ~((bed if is_fixed else bed + vertical.terms["eta"]) > 2 * last - above)
+
+    def has_bed_above(self, depths: xr.Variable) -> xr.Variable:
+        """Whether a model that has no water at these depths has met the bed, not its last level."""
+        if self.vertical.kind != "formula":
+            return depths <= np.nanmax(self.depths)
+        return self.reaches_bed().all()
 
     def _bed(self) -> xr.Variable | None:
         place = set(self.temperature.description.dims_of("latitude", "longitude"))
-        for variable in self.temperature.dataset.variables.values():
-            is_bed = "sea_floor_depth" in str(variable.attrs.get("standard_name"))
-            if is_bed and set(variable.dims) == place:
-                return (
-                    abs(variable.to_base_variable())
-                    * conversion(units_of(variable.attrs) or "m", "m")[0]
-                )
+        for bed in self.temperature.dataset.variables.values():
+            if "sea_floor_depth" in str(bed.attrs.get("standard_name")) and set(bed.dims) == place:
+                return abs(bed.to_base_variable()) * conversion(units_of(bed.attrs) or "m", "m")[0]
         return None
 
 
@@ -288,7 +282,10 @@ def of_columns(source: Ingredients, formula: ColumnFormula) -> xr.DataArray:
 
 
 def of_paired_levels(
-    levels: list[Ingredients], formula: ColumnFormula, gaps: Collection[str]
+    levels: list[Ingredients],
+    formula: ColumnFormula,
+    gaps: Collection[str],
+    models: Sequence[Water] = (),
 ) -> xr.Dataset:
     """A pair for each profile, from the pairs of each input at the profiles' levels.
 
@@ -300,20 +297,20 @@ def of_paired_levels(
     observed = [each.usable() for each in water.inputs]
     accepted = _all_present(observed)
     forecasts = [source.dataset["forecast"].variable.where(accepted) for source in levels]
-    too_deep = pairs.variables.get("too_deep", xr.Variable((), False)) & accepted
+    reaches_bed = pairs.variables.get("too_deep", xr.Variable((), False)) & accepted
+    for model in models:
+        reaches_bed = reaches_bed & model.has_bed_above(water.depths)
     coords, flags = water.coords(accepted, gaps)
     for name, variable in pairs.coords.variables.items():
         if dim not in variable.dims:
             coords[name] = variable
         elif name in gaps:
-            coords[name] = (
-                profiles.reduce(np.logical_and, variable) if profiles else variable.all([dim])
-            )
-            coords[name].attrs = dict(variable.attrs)
+            gap = profiles.reduce(np.logical_and, variable) if profiles else variable.all([dim])
+            coords[name], gap.attrs = gap, dict(variable.attrs)
         elif name == "init" and profiles:
             coords[name] = profiles.first(variable)
     variables = {
-        "forecast": water.reduce(formula, forecasts, too_deep, is_model=True),
+        "forecast": water.reduce(formula, forecasts, reaches_bed, is_model=True),
         "observation": water.reduce(formula, observed, xr.Variable((), False), is_model=False),
     }
     if flags:
@@ -359,9 +356,9 @@ class _ColumnTask:
         for index in np.ndindex(outer):
             levels = [block[index].reshape(-1, shape[-1]) for block in blocks[:3]]
             place = [block[index][..., 0].ravel() for block in blocks[3:5]]
-            is_dry_below = blocks[5][index]
-            ends = is_dry_below.any(-1) if is_dry_below.strides[-1] else is_dry_below[..., 0]
-            arrays = [result[index], *levels, *place, ends.ravel()]
+            at_bed = blocks[5][index]  # for each level, or broadcast from one value for the column
+            reaches_bed = at_bed.any(-1) if at_bed.strides[-1] else at_bed[..., 0]
+            arrays = [result[index], *levels, *place, reaches_bed.ravel()]
             tiles += [[a[i : i + width] for a in arrays] for i in range(0, len(arrays[0]), width)]
         in_threads(lambda tile: np.copyto(tile[0], self._on_tile(*tile[1:])), tiles, self.threads)
         return result.reshape(shape[:-1])
@@ -382,10 +379,8 @@ class _ColumnTask:
                 temperature, salinity, depth = (b[index][points].astype(float) for b in blocks[:3])
                 depth = np.where(level < sizes[some, None], depth, np.nan)
                 place = (block[index][starts[some]] for block in blocks[3:5])
-                reaches_bed = blocks[5][index][points].any(axis=1)
-                result[index][some] = self._on_tile(
-                    temperature, salinity, depth, *place, reaches_bed
-                )
+                others = *place, blocks[5][index][points].any(axis=1)
+                result[index][some] = self._on_tile(temperature, salinity, depth, *others)
         return result
 
     def _on_tile(self, temperature: Array, salinity: Array, depth: Array, *others: Array) -> Array:
@@ -395,9 +390,9 @@ class _ColumnTask:
             salinity = salinity if self.salinity_scale == 1 else salinity * self.salinity_scale
         else:
             salinity = np.broadcast_to(layers.STANDARD_SALINITY, depth.shape)
-        levels = _from_the_top(depth, temperature, salinity)
+        depth, temperature, salinity = _from_the_top(depth, temperature, salinity)
         with np.errstate(invalid="ignore"):
-            return self.function(self.columns(*levels[1:], levels[0], *others))
+            return self.function(self.columns(temperature, salinity, depth, *others))
 
 
 def _from_the_top(depth: Array, *values: Array) -> list[Array]:

@@ -1,6 +1,7 @@
 """Currents towards east and north, from components on any grid."""
 
 from collections.abc import Hashable
+from functools import partial
 
 import numpy as np
 import xarray as xr
@@ -15,7 +16,6 @@ from oceanverify.derivation.tracks import drifter_currents
 from oceanverify.description import rows_run_east
 
 Array = np.ndarray
-COMPONENTS = ("eastward", "northward")
 _COMPONENT_QUANTITIES = [  # a depth mean serves only where a model has nothing else
     (f"{kind}{first}_velocity", f"{kind}{second}_velocity")
     for kind in ("", "barotropic_")
@@ -57,7 +57,7 @@ def _bearing(east: Array, north: Array) -> Array:
 
 def as_vector(east: xr.DataArray, north: xr.DataArray) -> xr.DataArray:
     both = stack([east.variable, north.variable], "component")
-    return _like(east, both).assign_coords(component=list(COMPONENTS))
+    return _like(east, both).assign_coords(component=["eastward", "northward"])
 
 
 def _like(array: xr.DataArray, values: xr.Variable) -> xr.DataArray:
@@ -80,10 +80,8 @@ def components(source: Ingredients) -> tuple[xr.DataArray, xr.DataArray]:
         angle, reason = turn
         dtype = along_x.dtype
         cosine, sine = (angle.copy(data=f(angle.values).astype(dtype)) for f in (np.cos, np.sin))
-        along_x, along_y = (
-            elementwise(_weighted, along_x, along_y, *weights, dtype=dtype)
-            for weights in ((cosine, -sine), (sine, cosine))
-        )
+        turned = partial(elementwise, _weighted, along_x, along_y, dtype=dtype)
+        along_x, along_y = turned(cosine, -sine), turned(sine, cosine)
         template.attrs["derivation"] += f", turned by {reason}"
     return _like(template, along_x), _like(template, along_y)
 
@@ -104,10 +102,8 @@ def _without_components(source: Ingredients) -> tuple[xr.DataArray, xr.DataArray
     length = size.usable("m s-1", with_qc=False) * (1 if heading.quantity == "direction" else -1)
     angle = np.deg2rad(heading.usable("degree", with_qc=False))
     note = f"from {size.name} and {heading.name}"
-    east, north = (
-        derived(length * f(angle), size, note, [size, heading]) for f in (np.sin, np.cos)
-    )
-    return east, north
+    east, north, both = length * np.sin(angle), length * np.cos(angle), [size, heading]
+    return derived(east, size, note, both), derived(north, size, note, both)
 
 
 def _turn(u: Ingredient, centres: StructuredGrid | None) -> tuple[xr.Variable, str] | None:
@@ -120,9 +116,7 @@ def _turn(u: Ingredient, centres: StructuredGrid | None) -> tuple[xr.Variable, s
     stated = _stated_angle(u.dataset, grid)
     if grid.is_regular and stated is None:
         return None
-    (east, north), across = (
-        grid.step(axis) * _sense(u.dataset, grid.dims[axis]) for axis in (X, Y)
-    )
+    (east, north), across = (grid.step(a) * _sense(u.dataset, grid.dims[a]) for a in (X, Y))
     measured = np.broadcast_to(np.arctan2(north, east), grid.shape)
     if stated is None:
         if typical(east * across[1] - north * across[0]) < 0:

@@ -46,7 +46,7 @@ class StructuredGrid:
                 f"{purpose} needs the latitude and longitude of {description.name!r}. Open it with"
                 f" its grid file, or name them: {remedy}."
             )
-        if position.layout not in ("regular", "curvilinear") or len(position.dims) != 2:
+        if not position.has_rows or len(position.dims) != 2:
             raise ValueError(
                 f"{purpose} needs a grid of rows and columns, and {description.name!r} lies along"
                 f" {tuple(position.dims)}."

@@ -18,11 +18,9 @@ _POINTS_PER_TASK = 1 << 20
 
 def changes(values: Array) -> Array:
     """True where a value differs from the one before it. Missing values are equal."""
-    missing = pd.isna(values)
-    differs = np.ones(values.shape, bool)
-    differs[..., 1:] = (values[..., 1:] != values[..., :-1]) & ~(
-        missing[..., 1:] & missing[..., :-1]
-    )
+    missing, differs = pd.isna(values), np.ones(values.shape, bool)
+    both_missing = missing[..., 1:] & missing[..., :-1]
+    differs[..., 1:] = (values[..., 1:] != values[..., :-1]) & ~both_missing
     return differs
 
 
@@ -77,15 +75,9 @@ class Groups:
             starts, points = self.starts[first:last], self.order[ends[first] : ends[last]]
             is_run = len(points) and (np.diff(points) == 1).all()
             chosen = {self.dim: slice(points[0], points[-1] + 1) if is_run else points}
-            parts.append(
-                apply_along(
-                    partial(function, starts - ends[first]),
-                    [variable.isel(chosen, missing_dims="ignore") for variable in variables],
-                    [self.dim],
-                    {self.dim: len(starts)},
-                    dtype,
-                )
-            )
+            own = [variable.isel(chosen, missing_dims="ignore") for variable in variables]
+            task = partial(function, starts - ends[first])
+            parts.append(apply_along(task, own, [self.dim], {self.dim: len(starts)}, dtype))
         return xr.Variable.concat(parts, self.dim)
 
     def reduce(self, operation: np.ufunc, variable: xr.Variable) -> xr.Variable:

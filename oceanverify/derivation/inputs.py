@@ -23,12 +23,7 @@ from oceanverify.spelling import declaration
 
 Array = np.ndarray
 QcRule = bool | str | Sequence[int | str] | Mapping[str, object] | None
-TEMPERATURES = (
-    "potential_temperature",
-    "conservative_temperature",
-    "in_situ_temperature",
-    "temperature",
-)
+TEMPERATURES = tuple(name for name, row in QUANTITIES.items() if row.family == "temperature")
 SALINITIES = ("salinity", "absolute_salinity", "reference_salinity")
 _OF_THE_POINTS = ("cell_methods", "coordinates", "grid_mapping", "grid_point")
 _ANY_NUMBER = PossibleRange(-units.LARGEST_VALUE, units.LARGEST_VALUE, "", "")  # all but fills
@@ -43,8 +38,7 @@ def passing(
 ) -> list[xr.Variable]:
     """Where each of some flags passes. A rule for each flag may name those of other variables."""
     if isinstance(qc, Mapping):
-        plain = (name for name in variables if not quality.is_flag(name, variables[name].attrs))
-        own = {*flags, *plain}
+        own = {*flags, *without_flags(variables)}
         qc = {name: rule for name, rule in qc.items() if name in own}
     elif not flags:
         return []
@@ -94,13 +88,6 @@ class Ingredient:
         own = self.description
         return PossibleRange.of(own.quantity, own.units or unit, own.label, own.name) or _ANY_NUMBER
 
-    @property
-    def may_hide_land(self) -> bool:
-        """Whether zeros in maps along the last two axes could be land that nothing marks."""
-        position = self.description.position
-        is_map = position is not None and position.layout in ("regular", "curvilinear")
-        return is_map and self.description.land.unmarked
-
     def conversion(self, unit: str) -> tuple[float, float]:
         """The scale and offset to a unit. Values without units are taken to be in it."""
         return units.conversion(self.description.units or unit, unit)
@@ -121,7 +108,7 @@ class Ingredient:
         values = self.masked(with_qc)
         position = self.description.position
         is_map_last = position is not None and set(values.dims[-2:]) == set(position.dims)
-        if self.may_hide_land and is_map_last:
+        if is_map_last and self.description.land.unmarked:
             check = partial(_without_land_zeros, self.name, self.description.label)
             values = elementwise(check, values, dtype=values.dtype)
         conversion = self.conversion(unit) if unit else (1.0, 0.0)
@@ -142,7 +129,11 @@ class Ingredient:
 
 def _where_all(dtype: np.dtype, values: Array, *keep: Array) -> Array:
     floats = values.astype(dtype, copy=False)
-    return np.where(reduce(np.logical_and, keep), floats, np.nan) if keep else floats
+    return np.where(all_of(*keep), floats, np.nan) if keep else floats
+
+
+def all_of(*masks: Array) -> Array:
+    return reduce(np.logical_and, masks)
 
 
 def _without_land_zeros(name: Hashable, label: str, values: Array) -> Array:
@@ -183,20 +174,21 @@ class Ingredients:
         known = scorable(self.dataset).items()
         return {name: quantity.name if quantity else None for name, quantity in known}
 
+    def names_of(self, *quantities: str) -> list[Hashable]:
+        return [name for name, quantity in self.quantities.items() if quantity in quantities]
+
     def input(self, name: Hashable) -> Ingredient:
         return Ingredient.of(self.dataset, name, self.qc, self.label)
 
     def find(self, *quantities: str) -> Ingredient | None:
         """The variable that holds one of some quantities: one with levels first, then by order."""
         ranked: dict[tuple[int, int], list[Ingredient]] = {}
-        for name, quantity in self.quantities.items():
-            if quantity in quantities:
-                found = self.input(name)
-                # The temperature at the bed, or of a whole column, is not the one that is meant.
-                row = QUANTITIES[str(quantity)]
-                if not row.zero_is_land or found.description.layer in (None, "surface", row.layer):
-                    rank = -found.variable.ndim, quantities.index(str(quantity))
-                    ranked.setdefault(rank, []).append(found)
+        for found in map(self.input, self.names_of(*quantities)):
+            # The temperature at the bed, or of a whole column, is not the one that is meant.
+            is_elsewhere = found.description.layer in ("floor", "column")
+            if not (is_elsewhere and QUANTITIES[found.quantity].is_at_any_depth):
+                rank = -found.variable.ndim, quantities.index(found.quantity)
+                ranked.setdefault(rank, []).append(found)
         if not ranked:
             return None
         best, *ties = ranked[min(ranked)]
@@ -220,15 +212,16 @@ class Ingredients:
         )
 
 
+def without_flags(coords: Mapping[Hashable, xr.Variable]) -> dict[Hashable, xr.Variable]:
+    return {name: v for name, v in coords.items() if not quality.is_flag(name, v.attrs)}
+
+
 def derived(
     values: xr.Variable, like: Ingredient, note: str, flagged: Sequence[Ingredient] = ()
 ) -> xr.DataArray:
     """Values on the points of an input. They carry the flags of the `flagged` inputs."""
-    coords = {
-        name: variable
-        for name, variable in like.description.coords.items()
-        if name != like.name and not quality.is_flag(name, variable.attrs)
-    }
+    coords = without_flags(like.description.coords)
+    coords.pop(like.name, None)
     flags = list(dict.fromkeys(flag for each in flagged for flag in each.flags))
     for flag in flags:
         if flag in like.dataset.variables:

@@ -28,8 +28,9 @@ def read_next(
 ) -> int:
     """Copy each column's next level that matters to `levels`, and keep the columns that have one.
 
-    Some levels cannot end the layer: those above the reference, and those too like the last one
-    read. Of a run of these only the deepest matters, to interpolate from.
+    Some levels cannot end the layer: those above the reference, and those that differ so little
+    from the last one read that, at the `steepest` rates, the limit is out of reach. Of a run of
+    these only the deepest matters, to interpolate from.
     """
     kept = 0
     for column in walking:

@@ -63,10 +63,8 @@ class Columns:
         """Absolute salinity and conservative temperature, of values from the given columns."""
         import gsw
 
-        temperature, is_in_situ = (
-            self.celsius(temperature),
-            self.temperature_kind == "in_situ_temperature",
-        )
+        temperature = self.celsius(temperature)
+        is_in_situ = self.temperature_kind == "in_situ_temperature"
         if is_in_situ or not self.is_absolute_salinity:
             pressure = self.pressure(depth, column)
         if not self.is_absolute_salinity:
@@ -80,7 +78,7 @@ class Columns:
 
 
 def mixed_layer_depth(
-    columns: Columns, threshold: float, criterion: str, reference: float, interpolate: bool
+    threshold: float, criterion: str, reference: float, interpolate: bool, columns: Columns
 ) -> Array:
     """Where the water first differs by `threshold` from that at the `reference` depth.
 
@@ -92,22 +90,19 @@ def mixed_layer_depth(
     count = len(columns.depth)
     walking, next_level = np.arange(count), np.zeros(count, np.int64)
     walk, levels = np.full((count, kernels.WALK_FIELDS), np.nan), np.empty((3, count))
-    water = columns.temperature, columns.salinity, columns.depth
     reference, by_temperature = float(reference), criterion == "temperature"
     steepest = np.array((1, 0, STEEPEST[2]) if by_temperature else STEEPEST)
-    while count := kernels.read_next(
-        *water, reference, steepest, walk, walking, next_level, levels
-    ):
+    water = columns.temperature, columns.salinity, columns.depth, reference, steepest
+    options = reference, by_temperature, bool(interpolate)
+    while count := kernels.read_next(*water, walk, walking, next_level, levels):
         walking = walking[:count]
         value, limit = _measure(columns, criterion, threshold, levels[:, :count], walking)
-        options = reference, by_temperature, bool(interpolate)
         walking = walking[: kernels.step_down(levels[2], value, limit, *options, walk, walking)]
     found = walk[:, kernels.CROSSING]
     # A model's column that ends above its last level has met the bed, wherever the levels end.
     is_grounded = np.isnan(columns.temperature[:, -1]) & (not columns.are_profiles)
-    found = np.where(
-        np.isnan(found) & (columns.reaches_bed | is_grounded), walk[:, kernels.DEPTH], found
-    )
+    is_mixed_to_bed = np.isnan(found) & (columns.reaches_bed | is_grounded)
+    found = np.where(is_mixed_to_bed, walk[:, kernels.DEPTH], found)
     # Cooling does not make cold, fresh water denser, so it has no equivalent density step.
     is_undefined = walk[:, kernels.LIMIT] <= 0
     if columns.are_profiles:
@@ -133,7 +128,7 @@ def _measure(
     return density, limit
 
 
-def isotherm_depth(columns: Columns, temperature: float) -> Array:
+def isotherm_depth(temperature: float, columns: Columns) -> Array:
     """The depth of an isotherm, below the deepest level that is at least as warm, as in NEMO.
 
     There is none where the water is all colder, or is still as warm at the last level.
@@ -141,14 +136,12 @@ def isotherm_depth(columns: Columns, temperature: float) -> Array:
     from oceanverify.derivation import kernels
 
     scale, offset = columns.to_celsius
-    found = np.full(len(columns.depth), np.nan)
-    kernels.below_last_warm_level(
-        columns.temperature, columns.depth, (temperature - offset) / scale, found
-    )
+    found, isotherm = np.full(len(columns.depth), np.nan), (temperature - offset) / scale
+    kernels.below_last_warm_level(columns.temperature, columns.depth, isotherm, found)
     return found
 
 
-def heat_content(columns: Columns, depth: float) -> Array:
+def heat_content(depth: float, columns: Columns) -> Array:
     """ρ₀ cₚ ∫ Θ dz from the surface to `depth`, in J/m², by the trapezoidal rule (TEOS-10, 3.3).
 
     There is none where the levels do not cover the layer.

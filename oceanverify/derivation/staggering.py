@@ -12,10 +12,11 @@ from oceanverify.cf.sphere import distance_between, position_of
 from oceanverify.deferred import elementwise
 from oceanverify.derivation.geometry import StructuredGrid, X, Y, typical
 from oceanverify.derivation.groups import apply_along
-from oceanverify.derivation.inputs import Ingredient, derived, labelled
+from oceanverify.derivation.inputs import Ingredient, all_of, derived, labelled, without_flags
 from oceanverify.description import axis_kind
+from oceanverify.description.axes import DEGREES
+from oceanverify.description.evidence import renamed_dims
 from oceanverify.description.producers import grid_point
-from oceanverify.qc import is_flag
 
 Array = np.ndarray
 NamePair = tuple[Hashable, Hashable]
@@ -42,23 +43,20 @@ def on_same_points(
         )
     names |= dict(zip(_horizontal(v), _horizontal(u), strict=True))
     along_x, along_y = (side.usable("m s-1", with_qc=False) for side in (u, v))
-    return derived(along_x, u, note, [u, v]), _renamed(along_y, names), None
+    return derived(along_x, u, note, [u, v]), renamed_dims(along_y, names), None
 
 
 def _horizontal(component: Ingredient) -> tuple[Hashable, ...]:
+    """The dimensions of its positions or, if it has none, those that ROMS would name so."""
     dims = component.description.dims_of("latitude", "longitude")
     return dims or tuple(d for d in component.variable.dims if str(d).startswith(("eta_", "xi_")))
 
 
 def _levels_and_times(u: Ingredient, v: Ingredient) -> dict[Hashable, Hashable]:
     """The first component's names for the second's dimensions. NEMO gives each its own levels."""
-    own, other = (
-        [dim for dim in side.variable.dims if dim not in _horizontal(side)] for side in (u, v)
-    )
-    variables = u.dataset.variables
-    names = dict(
-        zip((d for d in other if d not in own), (d for d in own if d not in other), strict=False)
-    )
+    own, other = ([d for d in each.variable.dims if d not in _horizontal(each)] for each in (u, v))
+    only_own, only_other = [d for d in own if d not in other], [d for d in other if d not in own]
+    names, variables = dict(zip(only_other, only_own, strict=False)), u.dataset.variables
     if len(own) != len(other) or not all(
         a in variables and b in variables and np.array_equal(variables[a], variables[b])
         for a, b in names.items()
@@ -68,11 +66,6 @@ def _levels_and_times(u: Ingredient, v: Ingredient) -> dict[Hashable, Hashable]:
             f" {u.variable.dims} and {v.variable.dims}."
         )
     return names
-
-
-def _renamed(values: xr.Variable, names: Mapping[Hashable, Hashable]) -> xr.Variable:
-    dims = tuple(names.get(dim, dim) for dim in values.dims)
-    return values if dims == values.dims else xr.Variable(dims, values.data)
 
 
 @dataclass(frozen=True)
@@ -89,15 +82,11 @@ class _Faces:
         """None if both components are on the same points."""
         if (numbered := cls._as_numbered(u, v)) is not None:
             return numbered
-        own, other = (
-            [side.description.axes.get(k) for k in ("longitude", "latitude")] for side in (u, v)
-        )
+        own, other = ([each.description.axes.get(kind) for kind in DEGREES] for each in (u, v))
         if own == other and (None not in own or set(u.variable.dims) == set(v.variable.dims)):
             return None
-        grids = {
-            axis: StructuredGrid.of(side.description, "A current")
-            for axis, side in ((X, u), (Y, v))
-        }
+        grids = {X: StructuredGrid.of(u.description, "A current")}
+        grids[Y] = StructuredGrid.of(v.description, "A current")
         near = _SAME_PLACE * grids[X].spacing
         if _are_near(grids[X].points, grids[Y].points, near):
             return None
@@ -122,11 +111,8 @@ class _Faces:
         """ROMS files may lack the faces' positions, or hold zeros. Face i then follows cell i."""
         variables, latitude = u.dataset.variables, u.description.axis("latitude")
         is_placed = latitude is not None and "xi_u" in latitude.dims and latitude.values.any()
-        if (
-            is_placed
-            or "xi_u" not in u.variable.dims
-            or not {"lon_rho", "lat_rho"} <= variables.keys()
-        ):
+        has_centres = {"lon_rho", "lat_rho"} <= variables.keys()
+        if is_placed or "xi_u" not in u.variable.dims or not has_centres:
             return None
         centres = StructuredGrid.from_positions(variables["lon_rho"], variables["lat_rho"])
         dims, sides = {}, {}
@@ -146,8 +132,8 @@ class _Faces:
         for side, names in ((u, {}), (v, _levels_and_times(u, v))):
             # With no mask, land is where the file has no value.
             seas = side.description.sea() or [side.masked(with_qc=False).notnull()]
-            is_sea = elementwise(_all, *seas, dtype=bool)
-            operands += [_renamed(values, names) for values in (side.usable("m s-1"), is_sea)]
+            is_sea = elementwise(all_of, *seas, dtype=bool)
+            operands += [renamed_dims(values, names) for values in (side.usable("m s-1"), is_sea)]
         dims = list(dict.fromkeys(own[axis] for axis in (Y, X) for own in self.dims.values()))
         sizes = {"component": 2, **dict(zip(self.centres.dims, self.centres.shape, strict=True))}
         mean = partial(_mean_of_faces, self.sides)
@@ -166,24 +152,16 @@ class _Faces:
                     coords[name] = own
             coords |= {name: u.dataset.variables[name] for name in self.names}
         else:
-            east, north = self.centres.longitude, self.centres.latitude
-            places: dict[str, tuple[tuple[Hashable, ...], Array]]
-            places = {"longitude": (dims, east), "latitude": (dims, north)}
+            places = [xr.Variable(dims, p) for p in (self.centres.longitude, self.centres.latitude)]
             if self.centres.is_regular:
-                places = {"longitude": (dims[X:], east[0]), "latitude": (dims[:X], north[:, 0])}
-            for (name, place), way in zip(places.items(), ("east", "north"), strict=True):
-                coords[name] = xr.Variable(
-                    *place, {"standard_name": name, "units": f"degrees_{way}"}
-                )
-        return {name: own for name, own in coords.items() if not is_flag(name, own.attrs)}
+                places = [places[0][0], places[1][:, 0]]
+            for (kind, units), place in zip(DEGREES.items(), places, strict=True):
+                coords[kind], place.attrs = place, {"standard_name": kind, "units": units}
+        return without_flags(coords)
 
 
 def _are_near(first: Array, second: Array, metres: float) -> bool:
     return first.shape == second.shape and typical(distance_between(first, second)) < metres
-
-
-def _all(*masks: Array) -> Array:
-    return np.asarray(np.all(np.broadcast_arrays(*masks), axis=0))
 
 
 def _sides(before: Array, after: Array, cells: int, is_after: bool) -> tuple[Array, Array]:

@@ -44,10 +44,7 @@ def topography_of(source: Ingredients) -> xr.DataArray | None:
     """The mean dynamic topography that a file carries, or that lies between its two sea levels."""
     if (own := source.find("mean_dynamic_topography")) is not None:
         return derived(own.usable("m"), own, str(own.name))
-    heights, anomalies = (
-        [name for name, known in source.quantities.items() if known == quantity]
-        for quantity in ("sea_surface_height", "sea_level_anomaly")
-    )
+    heights, anomalies = source.names_of("sea_surface_height"), source.names_of("sea_level_anomaly")
     # A track may hold both filtered and unfiltered values, and only like may be taken from like.
     alike = [(h, a) for h in heights for a in anomalies if str(h)[3:] == str(a)[3:]]
     if not alike and len(heights) * len(anomalies) != 1:
@@ -69,10 +66,9 @@ def geostrophic_northward_velocity(source: Ingredients, equator: float = EQUATOR
 
 def geostrophic_velocity(source: Ingredients, equator: float = EQUATOR) -> xr.DataArray:
     """Both geostrophic components, along `component`."""
-    stored = [source.find(f"geostrophic_{way}_velocity") for way in ("eastward", "northward")]
-    if stored[0] is None or stored[1] is None:
+    stored = (source.find(f"geostrophic_{way}_velocity") for way in ("eastward", "northward"))
+    if len(both := [component for component in stored if component]) < 2:
         return as_vector(*(_geostrophic(source, equator, east) for east in (True, False)))
-    both = [stored[0], stored[1]]
     note = f"from {both[0].name} and {both[1].name}"
     return as_vector(*(derived(c.usable("m s-1", with_qc=False), c, note, both) for c in both))
 
@@ -117,7 +113,7 @@ def with_open_water(source: Ingredients) -> Ingredients:
 
     Left missing, open water would never be scored, and every false alarm would vanish.
     """
-    ice = [name for name, known in source.quantities.items() if known == "ice_concentration"]
+    ice = source.names_of("ice_concentration")
     filled = {name: found for name in ice if (found := _filled(source, name)) is not None}
     return replace(source, dataset=source.dataset.assign(filled)) if filled else source
 
@@ -132,9 +128,8 @@ def _filled(source: Ingredients, name: Hashable) -> xr.Variable | None:
         water = source.input(other)
         values, vertical = water.masked(with_qc=False), water.description.vertical
         if vertical is not None and vertical.dim in values.dims and vertical.kind != "layers":
-            levels = (
-                vertical.fractions if vertical.kind == "formula" else water.description.depths()
-            )
+            is_fixed = vertical.kind != "formula"
+            levels = water.description.depths() if is_fixed else vertical.fractions
             values = values[{vertical.dim: int(np.argmin(np.asarray(levels)))}]
         if set(values.dims) == set(ice.variable.dims) and not ice.description.is_points:
             dtype = np.result_type(ice.variable.dtype, np.float32)

@@ -40,29 +40,26 @@ class Derivation:
 
     @property
     def parameters(self) -> dict[str, inspect.Parameter]:
-        return {
-            n: p for n, p in inspect.signature(self.function).parameters.items() if n != "source"
-        }
+        parameters = inspect.signature(self.function).parameters
+        return {name: parameter for name, parameter in parameters.items() if name != "source"}
 
 
-DERIVATIONS = {
-    derivation.name: derivation
-    for derivation in (
-        Derivation(currents.eastward_velocity),
-        Derivation(currents.northward_velocity),
-        Derivation(currents.velocity),
-        Derivation(currents.speed),
-        Derivation(currents.direction),
-        Derivation(surface.sea_level_anomaly),
-        Derivation(surface.geostrophic_eastward_velocity),
-        Derivation(surface.geostrophic_northward_velocity),
-        Derivation(surface.geostrophic_velocity),
-        Derivation(surface.sea_ice_concentration, stored_as="ice_concentration"),
-        Derivation(columns.mixed_layer_depth),
-        Derivation(columns.isotherm_depth),
-        Derivation(columns.heat_content),
-    )
-}
+_TABLE = (
+    Derivation(currents.eastward_velocity),
+    Derivation(currents.northward_velocity),
+    Derivation(currents.velocity),
+    Derivation(currents.speed),
+    Derivation(currents.direction),
+    Derivation(surface.sea_level_anomaly),
+    Derivation(surface.geostrophic_eastward_velocity),
+    Derivation(surface.geostrophic_northward_velocity),
+    Derivation(surface.geostrophic_velocity),
+    Derivation(surface.sea_ice_concentration, stored_as="ice_concentration"),
+    Derivation(columns.mixed_layer_depth),
+    Derivation(columns.isotherm_depth),
+    Derivation(columns.heat_content),
+)
+DERIVATIONS = {derivation.name: derivation for derivation in _TABLE}
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from oceanverify.cf.sphere import (
 from oceanverify.chunks import load_coordinate
 from oceanverify.derivation.geometry import typical
 from oceanverify.derivation.groups import Groups, changes
-from oceanverify.derivation.inputs import Ingredients, array_of, passing
+from oceanverify.derivation.inputs import Ingredients, array_of, passing, without_flags
 from oceanverify.description import find_axes
 from oceanverify.qc import is_flag
 from oceanverify.qc.schemes import flag_role
@@ -57,19 +57,15 @@ class Tracks:
 
         seconds, longitude, latitude = to_seconds(flat(time), "real"), flat(east), flat(north)
         is_good = ~np.isnan(seconds) & (np.abs(latitude) <= 90) & (np.abs(longitude) <= 720)
-        flags = [
-            str(name)
-            for name, v in own.items()
-            if is_flag(name, v.attrs) and flag_role(name, v.attrs) in ("position", "time")
-        ]
+        roles = {str(n): flag_role(n, v.attrs) for n, v in own.items() if is_flag(n, v.attrs)}
+        flags = [name for name, role in roles.items() if role in ("position", "time")]
         for passes in passing(flags, own, source.qc):
             is_good &= flat(passes)
         if not len(good := np.flatnonzero(is_good)):
             raise ValueError("The drifters have no accepted position with a time.")
         names = [flat(v) for name, v in own.items() if _names_drifter(name, v)]
-        names += [
-            flat(xr.Variable(d, np.arange(n))) for d, n in sizes.items() if d != time.dims[-1]
-        ]
+        across = [dim for dim in sizes if dim != time.dims[-1]]  # each row is another drifter
+        names += [flat(xr.Variable(dim, np.arange(sizes[dim]))) for dim in across]
         groups = Groups.of("fix", len(good), [name[good] for name in names], seconds[good])
         rows, drifter = good[groups.order], groups.numbers[groups.order]
         # A fix is often repeated, once for each depth that the drifter measures at.
@@ -105,9 +101,8 @@ class Tracks:
         moved = EARTH_RADIUS * (self.points[2:] - self.points[:-2]).T / (steps[1:] + steps[:-1])
         moved[:, np.linalg.norm(moved, axis=0) > FASTEST_DRIFT] = np.nan
         each = np.full((2, len(self.seconds) + 1), np.nan)  # the last is for rows with no fix
-        each[:, 1:-2] = (np.array(east_and_north(*position_of(self.points[1:-1]))) * moved.T).sum(
-            -1
-        )
+        compass = np.array(east_and_north(*position_of(self.points[1:-1])))
+        each[:, 1:-2] = (compass * moved.T).sum(-1)
         return each[:, self.fix_of].reshape(2, *self.sizes.values())
 
 
@@ -136,11 +131,7 @@ def drifter_currents(source: Ingredients) -> tuple[xr.DataArray, xr.DataArray] |
     both = tracks.velocities()
     if not _USUAL_DRIFT[0] < typical(np.hypot(*both)) < _USUAL_DRIFT[1]:
         return None
-    coords = {
-        name: variable
-        for name, variable in source.dataset.coords.variables.items()
-        if not is_flag(name, variable.attrs)
-    }
+    coords = without_flags(source.dataset.coords.variables)
     attrs = {"derivation": "from the drifters' positions, by centred differences"}
     east, north = (array_of(xr.Variable(tuple(tracks.sizes), v), coords, attrs) for v in both)
     return east, north

@@ -14,11 +14,20 @@ from oceanverify.cf.quantity_table import quantity_of
 from oceanverify.cf.units import Attributes
 from oceanverify.chunks import load_coordinate
 from oceanverify.description import fitting, placing
-from oceanverify.description.axes import AXES, CYCLES, Candidates, axis_kind, claim_of, is_named
+from oceanverify.description.axes import (
+    AXES,
+    CYCLES,
+    DEGREES,
+    Candidates,
+    as_bounds,
+    axis_kind,
+    claim_of,
+    is_named,
+)
 from oceanverify.description.draft import Draft
-from oceanverify.description.evidence import Rank, Variables, link, named_in
+from oceanverify.description.evidence import Rank, Variables, link, mapping_named_by, named_in
 from oceanverify.description.measures import measure_kind
-from oceanverify.description.mesh import is_mesh_table
+from oceanverify.description.mesh import mesh_tables
 from oceanverify.description.positions import is_grid_mapping
 from oceanverify.description.producers import Producer, producers_of
 from oceanverify.description.times import coverage_in, dates_from_text
@@ -50,16 +59,19 @@ def attach(data: Data) -> Data:
 def _attach(draft: Draft) -> xr.Dataset:
     for producer in producers_of(draft.attrs, [*draft.variables, *draft.sizes]):
         _apply_conventions(draft, producer)
+        _add_global_terms(draft, producer)
     _follow_topologies(draft)
     placing.convert_positions(draft)
     _read_text_dates(draft)
     _split_bounds(draft)
-    _promote(draft)
+    _promote_linked(draft)
+    _promote_recognised(draft)
     fitting.explain_masks(draft)
     _drop_constant_dims(draft)
     _date_from_attributes(draft)
     placing.unproject_grids(draft)
     placing.number_meshes(draft)
+    placing.complete_levels(draft)
     fitting.fit_grid(draft)
     _keep_own_links(draft)
     return draft.finish()
@@ -81,9 +93,8 @@ def grid_variables(variables: Variables) -> set[Hashable]:
     """The variables that others name as their cell measures, level terms or grid mapping."""
     names: set[Hashable] = set()
     for name, variable in variables.items():
-        names.update(named_in(link(variable, "cell_measures")).values())
+        names.update(named_in(link(variable, "cell_measures")).values(), mapping_named_by(variable))
         names.update(term_names(name, variable, variables).values())
-        names.update(re.findall(r"[^\s:]+", link(variable, "grid_mapping"))[:1])
     return names & variables.keys()
 
 
@@ -99,6 +110,10 @@ def _apply_conventions(draft: Draft, producer: Producer) -> None:
             absent["standard_name"] = implied["standard_name"]
         if absent or overruled:
             attrs.update(absent | overruled, producer=producer.name)
+
+
+def _add_global_terms(draft: Draft, producer: Producer) -> None:
+    """Make coordinates of the terms of levels that stand in the global attributes."""
     terms = dict(draft.attrs)
     if "VertCoordType" in terms:  # CROCO and ROMS_AGRIF
         terms.setdefault("Vtransform", 2 if terms["VertCoordType"] == "NEW" else 1)
@@ -107,7 +122,7 @@ def _apply_conventions(draft: Draft, producer: Producer) -> None:
             continue
         values = np.asarray(terms[name], np.float64).ravel()
         if dim is None and len(values) == 1:
-            draft.add(name, xr.Variable((), values[0]))
+            draft.add(name, xr.Variable((), values[0], {"part_of_grid": "true"}))
         elif len(values) == draft.sizes.get(dim):
             draft.add(name, xr.Variable(dim, values))
             if name.startswith("sc_") and dim not in draft.variables:
@@ -124,16 +139,14 @@ def _says_what_it_is(name: Hashable, attrs: Attributes) -> bool:
 def _follow_topologies(draft: Draft) -> None:
     """List each variable's own positions, where UGRID or SGRID gives them by its location."""
     variables = draft.variables
-    for variable in list(variables.values()):
+    for variable in variables.values():
         attrs = variable.attrs
         topology = variables.get(str(attrs.get("mesh", attrs.get("grid"))))
-        own = (
-            None if topology is None else topology.attrs.get(f"{attrs.get('location')}_coordinates")
-        )
+        own = topology is not None and topology.attrs.get(f"{attrs.get('location')}_coordinates")
         if own and not link(variable, "coordinates"):
             attrs["coordinates"] = own
-        for role in ("face_node_connectivity", "edge_node_connectivity"):
-            if (table := variables.get(str(attrs.get(role)))) is not None:
+        for role in attrs.keys() & {"face_node_connectivity", "edge_node_connectivity"}:
+            if (table := variables.get(str(attrs[role]))) is not None:
                 table.attrs.setdefault("cf_role", role)
 
 
@@ -167,70 +180,80 @@ def _split_bounds(draft: Draft) -> None:
         extra = [dim for dim in bounds.dims if dim not in coordinate.dims]
         if len(extra) != 1 or bounds.ndim != coordinate.ndim + 1:
             continue
-        draft.drop(source)
-        if bounds.sizes[extra[0]] > 2:
-            corners[axis_kind(name, coordinate), coordinate.dims] = bounds.transpose(
-                *coordinate.dims, ...
-            )
+        draft.variables.pop(source, None)
+        bounds = bounds.transpose(*coordinate.dims, ...)
+        if bounds.shape[-1] > 2:
+            corners[axis_kind(name, coordinate), coordinate.dims] = bounds
         elif source != years:  # a climatology's bounds span years, not one cell
-            edges = load_coordinate(bounds).transpose(extra[0], *coordinate.dims).values
-            for side, values in (("start", edges.min(axis=0)), ("end", edges.max(axis=0))):
-                draft.add(
-                    f"{name}_{side}", xr.Variable(coordinate.dims, values, {"bounds_of": name})
-                )
+            edges = load_coordinate(bounds).values
+            sides = (xr.Variable(coordinate.dims, e) for e in (edges.min(-1), edges.max(-1)))
+            draft.update(as_bounds(name, *sides))
     for (kind, dims), latitude in corners.items():
         if kind == "latitude" and ("longitude", dims) in corners:
             placing.use_corners(draft, corners["longitude", dims], latitude)
 
 
-def _promote(draft: Draft) -> None:
-    """Make coordinates of axes, masks, cell measures, grid mappings and the terms of levels."""
+def _promote_linked(draft: Draft) -> None:
+    """Make coordinates of the cell measures, terms of levels and grid mappings that are named."""
     variables = draft.variables
+    if not (linked := grid_variables(variables)):
+        return
+    draft.coords |= linked
     for name, variable in variables.items():
         for kind, measure in named_in(link(variable, "cell_measures")).items():
             if measure in variables:
                 variables[measure].attrs["cell_measure"] = kind
         if (surface := term_names(name, variable, variables).get("eta")) in variables:
             variables[surface].attrs["surface_of_levels"] = "true"
-    draft.coords |= grid_variables(variables)
-    candidates = Candidates(variables)
-    depths = candidates.by_kind.get("depth", ())
-    has_x_and_y = {"x", "y"} <= candidates.by_kind.keys()
-    has_depth = any(candidates.claims[name].evidence != "pressure" for name in depths)
-    for name, variable in variables.items():
+        if name in linked and not variable.ndim:
+            variable.attrs["part_of_grid"] = "true"
+
+
+def _promote_recognised(draft: Draft) -> None:
+    """Make coordinates of the axes, masks, cell measures and grid mappings among the variables."""
+    candidates = Candidates(draft.variables)
+    for name, variable in draft.variables.items():
         if name in draft.coords:
             continue
-        claim, attrs = candidates.claims.get(name), variable.attrs
-        if claim is None or claim.kind not in (*AXES, "x", "y"):
-            is_wanted = is_named(name, "time") or is_grid_mapping(attrs)
-            is_wanted = is_wanted or bool(is_land_mask(name, attrs) or measure_kind(name, attrs))
-        elif claim.kind in ("x", "y"):
-            is_wanted = claim.rank > Rank.NAME or (variable.ndim < 3 and has_x_and_y)
-        elif claim.evidence == "pressure":
-            is_wanted = not has_depth and name == candidates.best("depth")[0]
-        elif claim.kind == "depth" and Rank.TYPE < claim.rank < Rank.DECLARED:
-            is_wanted = not _is_bathymetry(variable, candidates)
-            if not is_wanted:
-                attrs["standard_name"] = "sea_floor_depth"
-        else:
-            is_only_date = candidates.best("time") == [name] and variable.ndim < 2
-            is_wanted = claim.rank > Rank.TYPE or is_only_date
-        if is_wanted:
+        if _is_bathymetry(name, candidates):
+            variable.attrs["standard_name"] = "sea_floor_depth"
+        elif _describes_others(name, candidates):
             draft.coords.add(name)
-    for name in depths:
-        if name in draft.coords and variables[name].ndim > 1:
-            fitting.link_surface(draft, name)
+    for name in candidates.by_kind.get("depth", ()):
+        if name in draft.coords and draft.variables[name].ndim > 1:
+            placing.link_surface(draft, name)
 
 
-def _is_bathymetry(depth: xr.Variable, candidates: Candidates) -> bool:
+def _describes_others(name: Hashable, candidates: Candidates) -> bool:
+    """Whether a variable should be a coordinate. Weak evidence will do if nothing is stronger."""
+    variable, claim = candidates.coords[name], candidates.claims.get(name)
+    if claim is None or claim.kind not in (*AXES, "x", "y"):
+        attrs = variable.attrs
+        is_grid = is_grid_mapping(attrs) or is_land_mask(name, attrs) or measure_kind(name, attrs)
+        return bool(is_grid) or is_named(name, "time")
+    if claim.kind in ("x", "y"):
+        has_both = {"x", "y"} <= candidates.by_kind.keys()
+        return claim.rank > Rank.NAME or (variable.ndim < 3 and has_both)
+    if claim.evidence == "pressure":
+        depths = (candidates.claims[other] for other in candidates.by_kind["depth"])
+        is_only_kind = all(depth.evidence == "pressure" for depth in depths)
+        return is_only_kind and name == candidates.best("depth")[0]
+    return claim.rank > Rank.TYPE or (candidates.best("time") == [name] and variable.ndim < 2)
+
+
+def _is_bathymetry(name: Hashable, candidates: Candidates) -> bool:
     """A depth that varies only over a grid or a mesh is the bed's."""
-    variables = candidates.coords
-    kinds = ("latitude", "longitude", "x", "y")
+    variables, claim = candidates.coords, candidates.claims.get(name)
+    if claim is None or claim.kind != "depth" or claim.evidence == "pressure":
+        return False
+    if claim.rank in (Rank.TYPE, Rank.DECLARED):
+        return False
+    depth, kinds = variables[name], ("latitude", "longitude", "x", "y")
     place = {d for k in kinds for n in candidates.by_kind.get(k, ()) for d in variables[n].dims}
-    times = {dim for name in candidates.by_kind.get("time", ()) for dim in variables[name].dims}
+    times = {d for n in candidates.by_kind.get("time", ()) for d in variables[n].dims}
     if not depth.ndim or not place.issuperset(depth.dims) or times & set(depth.dims):
         return False
-    return depth.ndim > 1 or any(is_mesh_table(n, v.attrs, v.shape) for n, v in variables.items())
+    return depth.ndim > 1 or bool(mesh_tables(variables))
 
 
 def _drop_constant_dims(draft: Draft) -> None:
@@ -244,17 +267,14 @@ def _drop_constant_dims(draft: Draft) -> None:
         kind = claim and claim.kind
         is_time = first == "t" or is_named(first, "time")
         if variable.shape[0] == 1:
-            is_grid = is_static(name, variable.attrs) or kind in ("depth", *placing.DEGREES)
-            used = {dim for field in draft.fields.values() for dim in field.dims}
+            is_grid = is_static(name, variable.attrs) or kind in ("depth", *DEGREES)
+            used = draft.field_dims
             is_spare = bool(used) and first not in used and (is_grid or kind == "time")
             if is_spare or (is_grid and is_time and variable.ndim > 1):
                 draft.add(name, variable[0])
-        elif is_time and kind in placing.DEGREES and variable.ndim > 1 and variable.chunks is None:
-            both = [
-                v
-                for n, v in variables.items()
-                if v.dims == variable.dims and axis_kind(n, v) in placing.DEGREES
-            ]
+        elif is_time and kind in DEGREES and variable.ndim > 1 and variable.chunks is None:
+            alike = draft.on(variable.dims).items()
+            both = [v for n, v in alike if v.dims == variable.dims and axis_kind(n, v) in DEGREES]
             if variable.shape[0] and all((v.values == v.values[:1]).all() for v in both):
                 draft.add(name, variable[0])
 
@@ -263,16 +283,14 @@ def _date_from_attributes(draft: Draft) -> None:
     """Date a file whose fields have no time, by a lone time step or by its global attributes."""
     if "time_coverage" in draft.attrs:  # read already: a time that has gone was dropped on purpose
         return
-    fields = draft.fields.values()
-    used = {dim for field in fields for dim in field.dims}
-    claims = Candidates(draft.on(draft.sizes)).by_kind
-    dated = [name for kind in ("time", "init", "lead", *CYCLES) for name in claims.get(kind, ())]
-    coverage = coverage_in(draft.attrs)
+    used, coverage = draft.field_dims, coverage_in(draft.attrs)
     if coverage:
         draft.attrs["time_coverage"] = "read"
-    if not used or any(used.issuperset(draft.variables[name].dims) for name in dated):
+    if not used or any(is_named(dim, "time") for dim in used):
         return
-    if any(is_named(dim, "time") for dim in used):
+    claims = Candidates(draft.on(draft.sizes)).by_kind
+    dated = [name for kind in ("time", "init", "lead", *CYCLES) for name in claims.get(kind, ())]
+    if any(used.issuperset(draft.variables[name].dims) for name in dated):
         return
     lone = [n for n in dated if draft.variables[n].dims == (n,) and draft.sizes[n] == 1]
     if len(lone) == 1 and is_datetime(draft.variables[lone[0]]):
@@ -286,18 +304,21 @@ def _date_from_attributes(draft: Draft) -> None:
     else:
         return
     date = draft.variables[name].values
-    if coverage and date.dtype.kind == "M" and coverage[0] <= date < coverage[1]:
-        for side, edge in zip(("start", "end"), coverage, strict=True):
-            if f"{name}_{side}" not in draft.variables:
-                draft.add(f"{name}_{side}", xr.Variable((), edge, {"bounds_of": name}))
+    is_covered = coverage and date.dtype.kind == "M" and coverage[0] <= date < coverage[1]
+    if coverage and is_covered and f"{name}_start" not in draft.variables:
+        draft.update(as_bounds(name, *(xr.Variable((), edge) for edge in coverage)))
 
 
 def _keep_own_links(draft: Draft) -> None:
     """xarray keeps links in the encoding, which arithmetic drops; attributes survive it."""
-    kinds = Candidates(draft.on(draft.sizes)).by_kind
-    has_rivals = any(len(kinds.get(kind, ())) > 1 for kind in AXES)
-    for name, variable in draft.variables.items():
-        for key in ("grid_mapping", "cell_measures", "formula_terms", "coordinates"):
-            is_needed = key != "coordinates" or (has_rivals and name not in draft.coords)
-            if variable.encoding.get(key) and is_needed:
+    for variable in draft.variables.values():
+        for key in ("grid_mapping", "cell_measures", "formula_terms"):
+            if variable.encoding.get(key):
                 variable.attrs.setdefault(key, variable.encoding.pop(key))
+    # A list of coordinates is needed only to choose among rivals.
+    data = (variable for name, variable in draft.variables.items() if name not in draft.coords)
+    if listing := [variable for variable in data if variable.encoding.get("coordinates")]:
+        kinds = Candidates(draft.on(draft.sizes)).by_kind
+        if any(len(kinds.get(kind, ())) > 1 for kind in AXES):
+            for variable in listing:
+                variable.attrs.setdefault("coordinates", variable.encoding.pop("coordinates"))

@@ -10,7 +10,7 @@ import xarray as xr
 
 from oceanverify.cf.calendars import is_datetime
 from oceanverify.cf.sphere import wrap_longitude
-from oceanverify.cf.units import Attributes, find_conversion, standard_spelling
+from oceanverify.cf.units import Attributes, find_conversion, is_length, standard_spelling, units_of
 from oceanverify.chunks import load_coordinate
 from oceanverify.description.evidence import DescriptionError, Rank, Subject, Variables, link
 from oceanverify.description.producers import grid_point
@@ -43,7 +43,7 @@ _NAMES = {
     "latitude": r"(nav_|geo|[tuc])?lat(itude)?(_rho|_u|_v|_psi|c)?|gphi[tuvf]|nav_lat_grid_\w+",
     "longitude": r"(nav_|geo|[tuc])?lon(g|gitude)?(_rho|_u|_v|_psi|c)?|glam[tuvf]|nav_lon_grid_\w+",
     "depth": r"depth[tuvw]?|deph|zlev|s_rho|s_w|siglay|siglev|st_ocean|nav_lev|depth_m"
-    r"|(sensor|instrument|sample|obs|measurement)_?depth",
+    r"|(sensor|instrument|sample|obs|measurement)_?depth|depthbelowsea",
     "x": "rlon",
     "y": "rlat",
     "month": r"month(_?of_?year)?",
@@ -51,18 +51,26 @@ _NAMES = {
     "season": "season",
 }
 # Names that may hold metres, fractions or only the numbers of levels.
-LEVEL_NAMES = (
+_LEVEL_NAMES = (
     r"z|z[lit]|z_[tw]|lev|olevel|levels?|layers?|depth[tuvw]?|nav_lev|s_rho|s_w|sigma|sigl(ay|ev)"
     r"|n?\w*_(vgrid_layers|nlayers|ninterfaces)|nz1?|nvertlevels|z[mlu]d\d+"
 )
-TERRAIN_NAMES = ("s_rho", "s_w", "siglay", "siglev")
+_TERRAIN_NAMES = ("s_rho", "s_w", "siglay", "siglev")
 # Where a file has one of these, the plain `time` beside it is a run's start or only a label.
 _VALID_TIMES = r"valid_?(time|date)|time_(centered|instant)"
-_DEGREES = {"latitude": r"degrees?[_ ]?(north|n)", "longitude": r"degrees?[_ ]?(east|e)"}
+DEGREES = {"longitude": "degrees_east", "latitude": "degrees_north"}
+_DEGREE_UNITS = {"latitude": r"degrees?[_ ]?(north|n)", "longitude": r"degrees?[_ ]?(east|e)"}
+_PROJECTED_NAMES = r"[xy](c|g|grid|_rho|_[uv])?|\w+_(node|face|edge)_[xy]"
 _BED = r".*(bathymetr|sea.?floor|bottom depth|ocean depth|bed level).*"
 _OTHER_DEPTHS = r"^h$|bath|bot|bed|floor|water|total|mix|ml|layer|therm|max|min"
 _PRESSURES = ("PRES", "PRES_ADJUSTED", "PRESS", "PRESSURE", "PRS")
 _DURATIONS = r"(second|minute|hour|day|week|month|year)s?"
+# What else one number beside a map may be: by its attributes, or by its name.
+_EXPLAINING = {"bounds_of", "cf_role", "flag_of", "grid_mapping_name", "part_of_grid"}
+_OTHER_NUMBERS = (
+    r"time|date|year|month|week|day|hour|iter|step|run|cycle|exp|sim|model|version|member|ens"
+    r"|face|tile|region|basin|band|quantile|thresh|crs|ref|res|radius|^d[xy]$|(^|_)(id|n|t)$"
+)
 _BOUNDS = r".*_(bnds|bounds|edges|vertices)|(bounds|vertices)_.*"
 
 
@@ -78,38 +86,33 @@ class _Facts(NamedTuple):
     """All that a claim rests on, but for the values."""
 
     name: str
-    standard_name: str
-    long_name: str
-    units: str
-    axis: str
     dtype: str  # NumPy's letter, with "M" for dates of any calendar
     is_dimension: bool
     is_scalar: bool
-    positive: str
     has_formula: bool
+    standard_name: str  # this and the rest are attributes
+    long_name: str
+    units: str
+    axis: str
+    positive: str
     producer: str
 
 
+_LABELS = _Facts._fields[5:]
+
+
 def claim_of(name: Hashable, variable: xr.Variable) -> Claim | None:
-    attrs = variable.attrs
+    attrs, dims = variable.attrs, variable.dims
     if "declared" in attrs and attrs["declared"] in (*AXES, *CYCLES):
         return Claim(attrs["declared"], Rank.DECLARED, "declared")
     if "bounds_of" in attrs or "mesh_location" in attrs or name == "pixel_time":
         return None
-    facts = _Facts(
-        str(name).lower(),
-        str(attrs.get("standard_name", "")).strip(),
-        str(attrs.get("long_name", "")).lower(),
-        str(attrs.get("units", "")).strip(),
-        str(attrs.get("axis", "")),
+    facts, claim = _claim_from_labels(
+        str(name),
         "M" if is_datetime(variable) else variable.dtype.kind,
-        variable.dims == (name,),
-        not variable.ndim,
-        str(attrs.get("positive", "")).lower(),
-        bool(link(variable, "formula_terms")),
-        str(attrs.get("producer", "")),
+        (dims == (name,), not dims, bool(link(variable, "formula_terms"))),
+        *[str(attrs.get(key, "")) for key in _LABELS],
     )
-    claim = _claim(facts)
     is_unitless = claim and claim.kind == "depth" and facts.units in ("", "1")
     if is_unitless and not _follows_terrain(facts) and _are_layer_numbers(facts, variable):
         return Claim("layers", Rank.NAME, "numbers without units")
@@ -117,9 +120,16 @@ def claim_of(name: Hashable, variable: xr.Variable) -> Claim | None:
 
 
 @functools.lru_cache(maxsize=4096)
+def _claim_from_labels(
+    name: str, dtype: str, shape: tuple[bool, bool, bool], *labels: str
+) -> tuple[_Facts, Claim | None]:
+    """Cached by all that it reads, so it cannot go stale."""
+    facts = _Facts(name.lower(), dtype, *shape, *(label.strip() for label in labels))
+    facts = facts._replace(long_name=facts.long_name.lower(), positive=facts.positive.lower())
+    return facts, None if re.fullmatch(_BOUNDS, facts.name) else _claim(facts)
+
+
 def _claim(facts: _Facts) -> Claim | None:
-    if re.fullmatch(_BOUNDS, facts.name):
-        return None
     by_standard = _first_match(_STANDARD_NAMES, facts.standard_name)
     by_name = _first_match(_NAMES, facts.name)
     if facts.dtype == "M":
@@ -132,29 +142,31 @@ def _claim(facts: _Facts) -> Claim | None:
         if is_lead or facts.is_dimension or facts.is_scalar:
             return Claim("lead", Rank.NAME if is_lead else Rank.TYPE, "durations")
         return None
+    return _claim_of_numbers(facts, by_standard, by_name)
+
+
+def _claim_of_numbers(facts: _Facts, by_standard: str | None, by_name: str | None) -> Claim | None:
     is_bed = re.fullmatch(_BED, facts.long_name) and "depth" in (by_standard, by_name)
     if (by_standard == "bathymetry" or is_bed) and not facts.is_dimension:
         return Claim("bathymetry", Rank.CF, "the depth of the bed")
     if by_standard and by_standard not in ("depth", "bathymetry"):
-        if by_standard in _DEGREES and facts.producer and facts.name.startswith("geo"):
+        if by_standard in DEGREES and facts.producer and facts.name.startswith("geo"):
             return Claim(by_standard, Rank.PRODUCER, f"{facts.producer}'s true positions")
         kind = "init" if by_name == "init" else by_standard
         return Claim(kind, Rank.CF, f"standard_name {facts.standard_name}")
-    if by_units := _first_match(_DEGREES, facts.units.lower()):
+    if by_units := _first_match(_DEGREE_UNITS, facts.units.lower()):
         if by_name in ("x", "y") or "rotated" in facts.long_name:
             return Claim("y" if by_units == "latitude" else "x", Rank.NAME, "a rotated axis")
         return Claim(by_units, Rank.CF, f"units {facts.units}")
     if vertical := _claim_of_levels(facts, by_standard == "depth", by_name == "depth"):
         return vertical
-    is_length = (
-        _is_length(facts.units) if by_name in _DEGREES or _may_be_projected(facts) else False
-    )
-    if is_length:
+    is_projected = facts.axis in ("X", "Y") or re.fullmatch(_PROJECTED_NAMES, facts.name)
+    if (by_name in DEGREES or is_projected) and is_length(facts.units):
         across = facts.axis == "X" or by_name == "longitude" or re.search("(^|_)x", facts.name)
         return Claim("x" if across else "y", Rank.NAME, f"a distance in {facts.units}")
     if by_name and (by_name != "member" or facts.is_dimension or facts.is_scalar):
         return Claim(by_name, Rank.NAME, "its name")
-    if facts.long_name in _DEGREES and facts.units.lower() in ("", "degree", "degrees"):
+    if facts.long_name in DEGREES and facts.units.lower() in ("", "degree", "degrees"):
         return Claim(facts.long_name, Rank.NAME, "its long_name")
     if " since " in facts.units and (facts.is_dimension or facts.axis == "T"):
         return Claim("time", Rank.NAME, f"units {facts.units}")
@@ -188,18 +200,18 @@ def _claim_of_levels(facts: _Facts, by_standard: bool, by_name: bool) -> Claim |
     has_positive = facts.positive in ("up", "down")
     if _follows_terrain(facts):
         return Claim("depth", Rank.CF, "levels that follow the terrain")
-    is_level = bool(re.fullmatch(LEVEL_NAMES, facts.name))
+    is_level = is_named(facts.name, "layers") or (facts.is_dimension and facts.name[:2] == "z_")
     is_vertical = facts.axis == "Z" or (has_positive and (is_level or facts.is_dimension))
     if not (by_standard or by_name or is_level or is_vertical):
         is_said = facts.long_name == "depth" or (facts.positive == "down" and not facts.long_name)
         is_other = facts.standard_name or re.search(_OTHER_DEPTHS, facts.name)
-        if is_said and not is_other and _is_length(facts.units):
+        if is_said and not is_other and is_length(facts.units):
             return Claim("depth", Rank.TYPE, f"a distance down, in {facts.units}")
         return None
     if facts.units in ("", "1"):
         if by_standard or by_name or is_vertical:
             return Claim("depth", Rank.NAME, "its name; metres, as it has no units")
-    elif _is_length(facts.units) or find_conversion(facts.units, "dbar"):
+    elif is_length(facts.units) or find_conversion(facts.units, "dbar"):
         is_cf = by_standard or is_vertical
         return Claim("depth", Rank.CF if is_cf else Rank.NAME, f"vertical, in {facts.units}")
     if is_level or by_name or has_positive:
@@ -208,34 +220,24 @@ def _claim_of_levels(facts: _Facts, by_standard: bool, by_name: bool) -> Claim |
 
 
 def _follows_terrain(facts: _Facts) -> bool:
-    is_named = facts.name in TERRAIN_NAMES or re.match(r"ocean_(s|double)", facts.standard_name)
+    is_named = facts.name in _TERRAIN_NAMES or re.match(r"ocean_(s|double)", facts.standard_name)
     return bool(is_named) or (facts.has_formula and "atmosphere" not in facts.standard_name)
-
-
-def _may_be_projected(facts: _Facts) -> bool:
-    return facts.axis in ("X", "Y") or bool(
-        re.fullmatch(r"[xy](c|g|grid|_rho|_[uv])?|\w+_(node|face|edge)_[xy]", facts.name)
-    )
-
-
-def _is_length(units: str) -> bool:
-    if not units or standard_spelling(units) == "degree":
-        return False
-    return standard_spelling(units) in ("m", "cm", "km") or bool(find_conversion(units, "m"))
 
 
 def _are_layer_numbers(facts: _Facts, variable: xr.Variable) -> bool:
     """Whether levels without units count layers, or are shares of the water column."""
-    if variable.ndim > 1 or variable.chunks is not None or variable.size > 1000:
+    if variable.ndim > 1 or variable.size > 1000 or variable.chunks is not None:
         return False
     values, is_whole = np.sort(variable.values, axis=None), facts.dtype in "iu"
     says_depth = facts.name in ("depth", "deph", "depth_m") or facts.standard_name == "depth"
     if len(values) < 2:
         return is_whole and not says_depth
-    counts = bool((np.diff(values) == 1).all())
+    are_consecutive = bool((np.diff(values) == 1).all())
     if says_depth:
-        return counts and is_whole and facts.is_dimension and values[0] == 1 and len(values) > 3
-    return (counts and (is_whole or values[0] in (0, 1))) or bool(np.abs(values).max() <= 1)
+        is_from_one = is_whole and facts.is_dimension and values[0] == 1
+        return are_consecutive and is_from_one and len(values) > 3
+    is_count = are_consecutive and (is_whole or values[0] in (0, 1))
+    return is_count or bool(np.abs(values).max() <= 1)
 
 
 def is_pressure(name: Hashable, attrs: Attributes) -> bool:
@@ -246,9 +248,25 @@ def is_pressure(name: Hashable, attrs: Attributes) -> bool:
     return in_decibars and str(name).upper() in _PRESSURES
 
 
+def may_be_a_level(name: Hashable, variable: xr.Variable) -> bool:
+    """Whether a coordinate is one depth, density or whole number, such as `k=40`, of no known use."""
+    attrs, lower = variable.attrs, str(name).lower()
+    if variable.size != 1 or variable.dtype.kind not in "fiu" or attrs.keys() & _EXPLAINING:
+        return False
+    labels = f"{attrs.get('standard_name', '')} {attrs.get('long_name', '')}".strip().lower()
+    if re.search("level|layer|vertical|depth|density", labels):
+        return True
+    if re.search(_OTHER_NUMBERS, lower):
+        return False
+    if units := units_of(attrs):
+        return is_length(units) or units.startswith("kg")
+    return labels in ("", lower) and load_coordinate(variable).values.item() % 1 == 0
+
+
+@functools.lru_cache(maxsize=4096)
 def is_named(name: Hashable, kind: str) -> bool:
     """Whether a name is a usual one for a kind of axis."""
-    return bool(re.fullmatch(LEVEL_NAMES if kind == "layers" else _NAMES[kind], str(name).lower()))
+    return bool(re.fullmatch(_LEVEL_NAMES if kind == "layers" else _NAMES[kind], str(name).lower()))
 
 
 def axis_kind(name: Hashable, variable: xr.Variable) -> str | None:
@@ -267,8 +285,11 @@ class Candidates:
         point: str | None = None,
         likely_point: str | None = None,
     ) -> None:
-        """`listed` are in its `coordinates` attribute; `point` is its place on a staggered grid."""
-        self.unused: set[Hashable] = set()
+        """`listed` are in its `coordinates` attribute.
+
+        `point` is its stated place on a staggered grid, and `likely_point` its quantity's usual.
+        """
+        self.unused: set[Hashable] = set()  # see `in_file`
         self.coords, self.listed = coords, set(listed)
         self.point, self.likely_point = point, point or likely_point
         self.claims: dict[Hashable, Claim] = {}
@@ -285,23 +306,24 @@ class Candidates:
         used = {d for n, v in variables.items() if n not in candidates.claims for d in v.dims}
         for name, claim in candidates.claims.items():
             variable = variables[name]
+            if variable.dims and used.issuperset(variable.dims):
+                continue
             # A station's position is one value, on a dimension of its own or on none.
-            is_station = (
-                variable.size == 1 and claim.kind in _DEGREES and is_named(name, claim.kind)
-            )
-            if not is_station and not (variable.ndim and used.issuperset(variable.dims)):
+            if not (variable.size == 1 and claim.kind in DEGREES and is_named(name, claim.kind)):
                 candidates.unused.add(name)
         return candidates
 
     def best(self, kind: str, without: Iterable[Hashable] = ()) -> list[Hashable]:
         """The candidates of the highest standing: more than one if the evidence is tied."""
-        names = [name for name in self.by_kind.get(kind, ()) if name not in without]
+        if kind not in self.by_kind:
+            return []
+        names = [name for name in self.by_kind[kind] if name not in without]
         if len(names) < 2:
             return names
         standings = {name: self._standing(name) for name in names}
         top = max(standings.values())
         best = [name for name in names if standings[name] == top]
-        if kind in _DEGREES and self.coords[best[0]].dims == (best[0],):
+        if kind in DEGREES and self.coords[best[0]].dims == (best[0],):
             return self._with_true_positions(best, names)
         return sorted(best, key=str)
 
@@ -316,7 +338,7 @@ class Candidates:
             is_dated,  # dates beat a bare count of steps
             name not in self.unused,
             claim.rank == Rank.PRODUCER or (was_chosen and "standard_name" in variable.attrs),
-            claim.kind in _DEGREES and point is not None and point == self.point,
+            claim.kind in DEGREES and point is not None and point == self.point,
             is_dated and claim.rank > Rank.TYPE,  # dates that are also named as time
             variable.dims == (name,),  # a dimension's coordinate is the variable's own
             name in self.listed and claim.rank > Rank.TYPE,
@@ -342,14 +364,17 @@ class Candidates:
         self, kind: str, whose: Subject | None = None, without: Iterable[Hashable] = ()
     ) -> Hashable | None:
         """The best candidate. Tied ones must hold the same values."""
-        whose = whose or Subject.of(None, "dataset")
         best = self.best(kind, without)
-        if rival := next((name for name in best[1:] if not self._agree(best[0], name)), None):
-            key = {"x": "longitude", "y": "latitude"}.get(kind, kind if kind in AXES else "time")
-            raise DescriptionError(
-                f"Both {best[0]!r} and {rival!r} could be the {kind} of {whose}, and their values"
-                f" differ. Say which, as in {whose.declare(**{key: best[0]})}."
-            )
+        for rival in best[1:]:
+            if not self._agree(best[0], rival):
+                whose = whose or Subject.of(None, "dataset")
+                key = {"x": "longitude", "y": "latitude"}.get(
+                    kind, kind if kind in AXES else "time"
+                )
+                raise DescriptionError(
+                    f"Both {best[0]!r} and {rival!r} could be the {kind} of {whose}, and their"
+                    f" values differ. Say which, as in {whose.declare(**{key: best[0]})}."
+                )
         return best[0] if best else None
 
     def _agree(self, first: Hashable, second: Hashable) -> bool:
@@ -388,6 +413,12 @@ def bounds_of(coords: Variables, name: Hashable) -> tuple[xr.Variable, xr.Variab
             return None
         start, end = f"{orphans[0]}_start", f"{orphans[0]}_end"
     return (coords[start], coords[end]) if start in coords and end in coords else None
+
+
+def as_bounds(name: Hashable, start: xr.Variable, end: xr.Variable) -> dict[Hashable, xr.Variable]:
+    """The coordinates that `bounds_of` reads."""
+    sides = {"start": start, "end": end}.items()
+    return {f"{name}_{s}": xr.Variable(v.dims, v.values, {"bounds_of": name}) for s, v in sides}
 
 
 def stale_bounds(name: Hashable) -> DescriptionError:

@@ -8,15 +8,19 @@ import numpy as np
 import xarray as xr
 
 from oceanverify import qc
-from oceanverify.cf.quantity_table import Quantity, are_comparable, quantity_of
+from oceanverify.cf.quantity_table import Quantity, are_comparable, depth_in_labels, quantity_of
 from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.cf.units import find_conversion, is_temperature
 from oceanverify.description.attaching import is_static
 from oceanverify.description.evidence import DescriptionError
 from oceanverify.description.mesh import is_mesh_table
 from oceanverify.description.resolved import Description
+from oceanverify.description.vertical import SURFACE_LAYER
 
 Conversion = Literal["temperature", "salinity", "half_turn", "density", "rotation", "mdt"]
+PLACES = {"surface": " at the surface", "floor": " at the sea floor", "column": " over the column"}
+# By custom, currents go to a direction, and waves and winds come from one.
+_AGAINST_CUSTOM = ("from_direction", "wave_to_direction", "wind_to_direction")
 _MEAN_SEA_LEVEL = r"l?msl|mean[ _]sea[ _]level"
 
 
@@ -42,26 +46,19 @@ def conversion_needed(forecast: Description, observed: Description) -> Conversio
     own, wanted = forecast.quantity, observed.quantity
     _refuse_doubtful_units(forecast, observed)
     _refuse_doubtful_units(observed, forecast)
+    if own and wanted and not are_comparable(own, wanted):
+        raise _unlike(forecast, observed)
+    _refuse_other_layer(forecast, observed)
+    _refuse_depth_in_labels(forecast, observed)
+    _refuse_depth_in_labels(observed, forecast)
     if own is None or wanted is None:
         return None
-    if not are_comparable(own, wanted):
-        raise _unlike(forecast, observed, own.name, wanted.name)
-    # Levels say where a quantity lies, whatever its name does.
-    layers = [
-        side.layer if side.layer in ("floor", "column") else None for side in (forecast, observed)
-    ]
-    if layers[0] != layers[1] and not (own.layer or wanted.layer):
-        places = {"floor": " at the sea floor", "column": " over the water column", None: ""}
-        raise _unlike(
-            forecast, observed, own.name + places[layers[0]], wanted.name + places[layers[1]]
-        )
     if own.family == "sea_level":
         return _between_heights(forecast, observed, own, wanted)
+    if own.is_direction:
+        return _between_directions(forecast, observed)
     if own.is_general or wanted.is_general:
         return None
-    if own.is_direction:
-        is_from = ["from_direction" in quantity.name for quantity in (own, wanted)]
-        return "half_turn" if is_from[0] != is_from[1] else None
     if own.name == wanted.name:
         return None
     if own.family == "temperature":
@@ -72,6 +69,60 @@ def conversion_needed(forecast: Description, observed: Description) -> Conversio
         return "density"
     along_grid = forecast if re.search(r"(^|_)[xy]_", own.name) else observed
     return None if rows_run_east(along_grid) else "rotation"
+
+
+def _refuse_other_layer(forecast: Description, observed: Description) -> None:
+    """The bed, or the whole column, pairs only with its like.
+
+    A variable that is not recognised may lie anywhere, unless its labels say where.
+    """
+    sides = (forecast, observed)
+    if any(side.quantity.layer if side.quantity else not side.layer for side in sides):
+        return
+    if (forecast.layer or "surface") != (observed.layer or "surface"):
+        raise _unlike(forecast, observed)
+
+
+def _refuse_depth_in_labels(side: Description, other: Description) -> None:
+    """Without a depth coordinate, `temp_100m` would count as the surface."""
+    depth = depth_in_labels(side.name, side.attrs)
+    if not depth or depth <= SURFACE_LAYER or depth == depth_in_labels(other.name, other.attrs):
+        return
+    quantity = side.quantity or other.quantity
+    if side.layer or side.vertical or "declared" in side.attrs:
+        return
+    if quantity is None or not quantity.is_at_any_depth:
+        return
+    has_depths = other.vertical is not None and (other.dims_of("depth") or other.vertical.dim)
+    if has_depths or other.layer == "surface" or depth_in_labels(other.name, other.attrs):
+        raise DescriptionError(
+            f"The labels of {side.whose} put it at {depth:g} m, but it has no depth coordinate."
+            f" Give it one, with .assign_coords(depth={depth:g}); or, if it is at the surface, say"
+            f" what it is with {side.whose.declare(quantity={side.name: quantity.name})}."
+        )
+
+
+def _between_directions(forecast: Description, observed: Description) -> Conversion | None:
+    ways = [_way(forecast), _way(observed)]
+    for side, other in ((forecast, observed), (observed, forecast)):
+        if _way(side) is None and other.quantity and other.quantity.name in _AGAINST_CUSTOM:
+            raise DescriptionError(
+                f"Nothing says whether {side.whose} is a direction to or from. Say which, as in"
+                f" {side.whose.declare(quantity={side.name: other.quantity.name})}."
+            )
+    return "half_turn" if set(ways) == {"to", "from"} else None
+
+
+def _way(side: Description) -> str | None:
+    """Whether a direction is the one that something goes "to" or comes "from", if that is said."""
+    if side.quantity and side.quantity.name != "any_direction":
+        return "from" if "from_direction" in side.quantity.name else "to"
+    labels = f"{side.name} {side.attrs.get('long_name', '')}".lower().replace("_", " ")
+    if re.search(r"\b(coming from|from which|from direction)\b|\(from\)", labels):
+        return "from"
+    return (
+        "to" if re.search(r"\b(towards?|going to|to which|to direction)\b|\(to\)", labels) else None
+    )
 
 
 def _refuse_doubtful_units(side: Description, other: Description) -> None:
@@ -130,16 +181,18 @@ def _other_datum(forecast: Description, observed: Description) -> DescriptionErr
     )
 
 
-def _unlike(
-    forecast: Description, observed: Description, own: str, wanted: str
-) -> DescriptionError:
+def _unlike(forecast: Description, observed: Description) -> DescriptionError:
+    own, wanted = (
+        f"{side.quantity.name if side.quantity else 'something'}{PLACES.get(str(side.layer), '')}"
+        f" ({side.identity.evidence})"
+        for side in (forecast, observed)
+    )
     quantity = observed.quantity
     label = quantity and (observed.attrs.get("standard_name") or quantity.name)
     return DescriptionError(
-        f"These are different quantities: {forecast.whose} is {own} ({forecast.identity.evidence}),"
-        f" and {observed.whose} is {wanted} ({observed.identity.evidence}). Choose others with"
-        " variable=, or, if they are the same after all, say so with"
-        f" {forecast.whose.declare(quantity={forecast.name: label})}."
+        f"These are different quantities: {forecast.whose} is {own}, and {observed.whose} is"
+        f" {wanted}. Choose others with variable=, or, if they are the same after all, say so with"
+        f" {forecast.whose.declare(quantity={forecast.name: label or ...})}."
     )
 
 
@@ -150,11 +203,8 @@ def rows_run_east(described: Description) -> bool:
         return True
     if position.layout != "curvilinear":
         is_stated = "standard_name" in described.attrs  # a bare `u` at a point is eastward
-        return (
-            position.x is None
-            or (position.layout == "regular" and position.is_on_earth)
-            or not is_stated
-        )
+        is_geographic = position.layout == "regular" and position.is_on_earth
+        return position.x is None or is_geographic or not is_stated
     latitude, longitude = described.axis("latitude"), described.axis("longitude")
     if latitude is None or longitude is None:
         return False

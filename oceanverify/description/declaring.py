@@ -10,11 +10,12 @@ import xarray as xr
 
 from oceanverify.cf.calendars import is_datetime
 from oceanverify.cf.quantity_table import QUANTITIES, quantity_of
-from oceanverify.cf.units import find_conversion, units_of
+from oceanverify.cf.units import find_conversion, is_length, units_of
 from oceanverify.description.attaching import Data, attach
-from oceanverify.description.axes import AXES, CYCLES, Candidates, bounds_of
+from oceanverify.description.axes import AXES, CYCLES, DEGREES, Candidates, as_bounds, bounds_of
 from oceanverify.description.comparison import scorable
-from oceanverify.description.mesh import is_mesh_table
+from oceanverify.description.mesh import mesh_tables
+from oceanverify.description.placing import in_degrees
 from oceanverify.description.positions import is_grid_mapping
 from oceanverify.description.times import dates_from_text
 
@@ -93,15 +94,10 @@ def declare(
         declared.variables[name].attrs["units"] = text
     for name, text in _by_variable(declared, "quantity", quantity).items():
         _label(declared.variables[name], text)
-    given = {
-        kind: _name_and_units(declared, kind, axis)
-        for kind, axis in axes.items()
-        if axis is not None
-    }
-    if len({name for name, _ in given.values()}) < len(given):
-        raise ValueError(
-            f"One variable cannot be two axes: { {k: n for k, (n, _) in given.items()} }."
-        )
+    given = {k: _name_and_units(declared, k, axis) for k, axis in axes.items() if axis is not None}
+    names = {kind: name for kind, (name, _) in given.items()}
+    if len(set(names.values())) < len(names):
+        raise ValueError(f"One variable cannot be two axes: {names}.")
     for kind, (name, axis_units) in given.items():
         declared = _with_axis(declared, kind, name, axis_units)
     if crs is not None:
@@ -161,84 +157,78 @@ def _with_axis(dataset: xr.Dataset, kind: str, name: str, units: str | None) -> 
     for other in dataset.variables.values():  # a later word replaces an earlier one
         if other.attrs.get("declared") == kind and other.dims == variable.dims:
             del other.attrs["declared"]
-    attrs = {**variable.attrs, "standard_name": _STANDARD_NAMES.get(kind, kind), "declared": kind}
-    added: dict[Hashable, xr.Variable] = {}
+    standard_name = str(variable.attrs.get("standard_name", ""))
+    variable.attrs.update(standard_name=_STANDARD_NAMES.get(kind, kind), declared=kind)
     if kind == "time" and units in CYCLES:
-        attrs["declared"] = units
-        del attrs["standard_name"]
         if name not in dataset.variables:
-            variable = variable + 1
+            variable = variable.copy(data=variable.values + 1)
+        del variable.attrs["standard_name"]
+        variable.attrs["declared"] = units
     elif kind in ("time", "init"):
-        units = units or units_of(attrs)
-        variable, ends = _as_dates(name, kind, variable, units)
-        attrs = {key: value for key, value in attrs.items() if key not in ("units", "calendar")}
-        edges: tuple[xr.Variable, ...] = (
-            (variable, ends) if ends is not None and kind == "time" else ()
-        )
-        if stated := bounds_of(dataset.variables, name):
-            calendar = {"calendar": dataset[name].attrs.get("calendar", "standard")}
-            edges = tuple(
-                _as_dates(name, kind, xr.Variable(e.dims, e.values, calendar), units)[0]
-                for e in stated
-            )
-        for side, edge in zip(("start", "end"), edges, strict=False):
-            added[f"{name}_{side}"] = xr.Variable(edge.dims, edge.values, {"bounds_of": name})
-    elif kind == "lead":
-        if units and variable.dtype.kind != "m":
-            if not re.fullmatch("(month|year)s?", units) and not find_conversion(units, "s"):
-                raise ValueError(f"Leads cannot be in {units!r}; use hours, days, months or years.")
-            attrs["units"] = units
+        return dataset.assign_coords(_dated(dataset, name, kind, variable, units))
+    elif kind == "lead" and units and variable.dtype.kind != "m":
+        if not re.fullmatch("(month|year)s?", units) and not find_conversion(units, "s"):
+            raise ValueError(f"Leads cannot be in {units!r}; use hours, days, months or years.")
+        variable.attrs["units"] = units
     elif kind == "depth":
-        attrs = _depth_attributes(name, attrs, units, str(variable.attrs.get("standard_name", "")))
-        variable.encoding.pop("formula_terms", None)
-    elif kind != "member":
-        if (units or units_of(attrs) or "").lower().startswith("rad"):
-            is_converted = attrs.get("stored_in") == "radians"
-            variable, units = variable * (1 if is_converted else 180 / np.pi), None
-            attrs["stored_in"] = "radians"
-        is_projected = find_conversion(units or units_of(attrs) or "degree", "m") and units
-        attrs["units"] = (
-            units if is_projected else f"degrees_{'north' if kind == 'latitude' else 'east'}"
-        )
-    variable.attrs = attrs
-    return dataset.assign_coords({name: variable, **added})
+        _label_depth(name, variable, units, standard_name)
+    elif kind in DEGREES and is_length(units):  # a projected axis, which `crs` will place
+        variable.attrs["units"] = units
+    elif kind in DEGREES:
+        stored = variable.attrs.get("stored_in") or units_of(variable.attrs)
+        variable = in_degrees(variable, kind, units or stored or "")
+    return dataset.assign_coords({name: variable})
 
 
-def _depth_attributes(
-    name: str, attrs: dict[Hashable, object], units: str | None, standard_name: str
-) -> dict[Hashable, object]:
+def _label_depth(name: str, level: xr.Variable, units: str | None, standard_name: str) -> None:
+    attrs = level.attrs
+    level.encoding.pop("formula_terms", None)
     if units is None and standard_name.startswith(("ocean_", "sea_water_pressure")):
-        return attrs | {"standard_name": standard_name}
+        attrs["standard_name"] = standard_name
+        return
     if units is not None:
         attrs.pop("formula_terms", None)
         if direction := re.search(r"\s*\b(up|down)$", units):
             units, attrs["positive"] = units[: direction.start()] or "m", direction[1]
         attrs["units"] = units
     stated = units_of(attrs)
-    if stated and not find_conversion(stated, "m") and not find_conversion(stated, "dbar"):
+    if stated and not is_length(stated) and not find_conversion(stated, "dbar"):
         raise ValueError(
             f"The depth {name!r} cannot be in {stated!r}. Give a length or a pressure, as in"
             f" depth=({name!r}, 'm')."
         )
-    return attrs
+
+
+def _dated(
+    dataset: xr.Dataset, name: str, kind: str, variable: xr.Variable, units: str | None
+) -> dict[Hashable, xr.Variable]:
+    """A time or a start as dates, with its bounds."""
+    units, calendar = units or units_of(variable.attrs), variable.attrs.get("calendar", "standard")
+    dates = _as_dates(name, kind, variable, units, calendar)
+    dates.attrs = {k: v for k, v in variable.attrs.items() if k not in ("units", "calendar")}
+    if stated := bounds_of(dataset.variables, name):
+        edges = (_as_dates(name, kind, edge, units, calendar) for edge in stated)
+        return {name: dates, **as_bounds(name, *edges)}
+    are_years = units in ("year", "years") and variable.dtype.kind in "fiu"
+    if kind == "time" and are_years and not (variable.values % 1).any():
+        ends = _as_dates(name, kind, variable + 1, units, calendar)
+        return {name: dates, **as_bounds(name, dates, ends)}
+    return {name: dates}
 
 
 def _as_dates(
-    name: str, kind: str, variable: xr.Variable, units: str | None
-) -> tuple[xr.Variable, xr.Variable | None]:
-    """The dates and, for whole years, their ends."""
+    name: str, kind: str, variable: xr.Variable, units: str | None, calendar: str
+) -> xr.Variable:
     if is_datetime(variable):
-        return variable, None
+        return variable
     values = variable.values
     if values.dtype.kind in "SUOT" or (units or "").startswith("%"):
         texts = values.astype(np.int64) if values.dtype.kind == "f" else values
-        return xr.Variable(variable.dims, dates_from_text(texts, units or "ISO8601")), None
+        return xr.Variable(variable.dims, dates_from_text(texts, units or "ISO8601"))
     if units in ("year", "years"):
         start = (np.floor(values).astype(np.int64) - 1970).astype("M8[Y]")
         start, end = (edge.astype("M8[s]") for edge in (start, start + np.timedelta64(1, "Y")))
-        dates = start + ((end - start) * (values % 1)).astype("m8[s]")
-        ends = None if (values % 1).any() else xr.Variable(variable.dims, end)
-        return xr.Variable(variable.dims, dates), ends
+        return xr.Variable(variable.dims, start + ((end - start) * (values % 1)).astype("m8[s]"))
     if units is None or " since " not in units:
         raise ValueError(
             f"{name!r} holds no dates, so it needs units, as in"
@@ -249,9 +239,9 @@ def _as_dates(
             values / np.timedelta64(1, "s"),
             f"seconds since {units.split(' since ')[1]}",
         )
-    attrs = {"units": units, "calendar": variable.attrs.get("calendar", "standard")}
+    attrs = {"units": units, "calendar": calendar}
     decoded = xr.coders.CFDatetimeCoder().decode(xr.Variable(variable.dims, values, attrs), name)
-    return xr.Variable(variable.dims, decoded.values), None
+    return xr.Variable(variable.dims, decoded.values)
 
 
 def _with_crs(
@@ -263,10 +253,8 @@ def _with_crs(
         is_cf = isinstance(crs, Mapping) and "grid_mapping_name" in crs
         system = pyproj.CRS.from_cf(dict(crs)) if is_cf else pyproj.CRS.from_user_input(crs)  # type: ignore[arg-type]
     except (pyproj.exceptions.CRSError, KeyError) as error:
-        raise ValueError(
-            f"crs={crs!r} is no coordinate system that pyproj knows: {error}"
-        ) from None
-    has_table = any(is_mesh_table(n, v.attrs, v.shape) for n, v in dataset.variables.items())
+        raise ValueError(f"crs={crs!r} is no coordinate system to pyproj: {error}") from None
+    has_table = bool(mesh_tables(dataset.variables))
     outdated = [
         name
         for name, variable in dataset.variables.items()
@@ -275,21 +263,8 @@ def _with_crs(
         or (variable.size == 1 and is_grid_mapping(variable.attrs))
     ]
     dataset = dataset.drop_vars(outdated)
-    candidates = Candidates(dataset.variables)
-    for kind, axis in (("longitude", "x"), ("latitude", "y")):
-        for name in candidates.by_kind.get(kind, ()):
-            attrs = dataset.variables[name].attrs
-            if system.is_geographic and not system.is_derived:
-                continue
-            if (
-                "declared" in attrs or axis not in candidates.by_kind
-            ):  # these are the projected axes
-                attrs.pop("declared", None)
-                attrs["standard_name"] = f"projection_{axis}_coordinate"
-                if str(attrs.get("units", "")).startswith("degree"):
-                    del attrs["units"]
-            else:
-                dataset = dataset.drop_vars([name])
+    if not system.is_geographic or system.is_derived:
+        dataset = _with_projected_axes(dataset)
     for variable in dataset.data_vars.variables.values():
         variable.encoding.pop("grid_mapping", None)
         variable.attrs["grid_mapping"] = "crs"
@@ -301,6 +276,21 @@ def _with_crs(
             " longitude=('x', 'm'), latitude=('y', 'm')."
         )
     return placed
+
+
+def _with_projected_axes(dataset: xr.Dataset) -> xr.Dataset:
+    """Supposed latitudes and longitudes become the projection's axes, or go if it has others."""
+    kinds = Candidates(dataset.variables).by_kind
+    for kind, axis in (("longitude", "x"), ("latitude", "y")):
+        for name in kinds.get(kind, ()):
+            attrs = dataset.variables[name].attrs
+            if attrs.pop("declared", None) is None and axis in kinds:
+                dataset = dataset.drop_vars([name])
+                continue
+            attrs["standard_name"] = f"projection_{axis}_coordinate"
+            if str(attrs.get("units", "")).startswith("degree"):
+                del attrs["units"]
+    return dataset
 
 
 def _with_land(dataset: xr.Dataset, land: float | bool | str | xr.DataArray) -> xr.Dataset:
@@ -336,12 +326,9 @@ def _with_mask(dataset: xr.Dataset, land: str | xr.DataArray) -> xr.Dataset:
         name, mask = land, dataset[land]
     else:
         name, mask = "sea_mask", land
-    mask = mask.squeeze(
-        [dim for dim in mask.dims if mask.sizes[dim] == 1 and mask.ndim > 2], drop=True
-    )
-    if labelled := {
-        dim: dataset[dim] for dim in mask.dims if dim in mask.indexes and dim in dataset.indexes
-    }:
+    if mask.ndim > 2:
+        mask = mask.squeeze(drop=True)
+    if labelled := {dim: dataset[dim] for dim in mask.indexes if dim in dataset.indexes}:
         try:
             mask = mask.sel(labelled, method="nearest", tolerance=1e-4)
         except (KeyError, TypeError):

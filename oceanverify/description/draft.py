@@ -26,10 +26,14 @@ class Draft:
         return {
             name: variable
             for name, variable in self.variables.items()
-            if variable.ndim
-            and (name not in self.coords or "surface_of_levels" in variable.attrs)
+            if (name not in self.coords or "surface_of_levels" in variable.attrs)
+            and variable.dims
             and variable.dtype.kind in "fiu"
         }
+
+    @property
+    def field_dims(self) -> set[Hashable]:
+        return {dim for field in self.fields.values() for dim in field.dims}
 
     def add(self, name: Hashable, variable: xr.Variable) -> None:
         """Add a coordinate, or replace one."""
@@ -37,12 +41,17 @@ class Draft:
         self.coords.add(name)
         self._added.add(name)
 
+    def update(self, coords: Mapping[Hashable, xr.Variable]) -> None:
+        for name, variable in coords.items():
+            self.add(name, variable)
+
+    def add_new(self, name: str, variable: xr.Variable) -> None:
+        """Add a coordinate under this name or, if that is taken, under a numbered one."""
+        self.add(self.free_name(name), variable)
+
     def free_name(self, name: str) -> str:
         numbered = (f"{name}_{number}" for number in range(2, len(self.variables) + 3))
         return next(n for n in (name, *numbered) if n not in self.variables and n not in self.sizes)
-
-    def drop(self, name: Hashable) -> None:
-        self.variables.pop(name, None)
 
     def on(self, dims: Iterable[Hashable]) -> dict[Hashable, xr.Variable]:
         """The coordinates that a variable with these dimensions would carry."""
@@ -54,7 +63,7 @@ class Draft:
         }
 
     def likeliest(self, kind: str, dims: Iterable[Hashable]) -> xr.Variable | None:
-        """The coordinate of one kind on these dimensions, with no questions asked."""
+        """The best coordinate of one kind on these dimensions. A tie is no error here."""
         best = Candidates(self.on(dims), likely_point="T").best(kind)
         return self.variables[best[0]] if best else None
 
@@ -66,7 +75,7 @@ class Draft:
         dataset, variables = self._dataset, self.variables
         if gone := [n for n in dataset.variables if n not in variables or n in self._added]:
             dataset = dataset.drop_vars(gone)
-        if promoted := [name for name in dataset.data_vars if name in self.coords]:
+        if promoted := self.coords.intersection(dataset.variables).difference(dataset.coords):
             dataset = dataset.set_coords(promoted)
         added = {name: variables[name] for name in variables if name in self._added}
         return dataset.assign_coords(added) if added else dataset

@@ -46,6 +46,18 @@ def link(variable: xr.Variable, key: str) -> str:
     return str(variable.attrs.get(key) or variable.encoding.get(key) or "")
 
 
+def renamed_dims(variable: xr.Variable, names: Mapping[Hashable, Hashable]) -> xr.Variable:
+    """A view under other names for some dimensions. Lazy values stay lazy."""
+    renamed = variable.to_base_variable().copy(deep=False)
+    renamed.dims = tuple(names.get(dim, dim) for dim in variable.dims)
+    return renamed
+
+
+def mapping_named_by(variable: xr.Variable) -> list[str]:
+    """The name of a variable's grid mapping, if it has one. CF lets its coordinates follow."""
+    return link(variable, "grid_mapping").replace(":", " ").split()[:1]
+
+
 def named_in(attribute: object) -> dict[str, str]:
     """The roles and names in an attribute such as `area: a volume: v`."""
     return dict(re.findall(r"(\w+)\s*:\s*([^\s,]+)", str(attribute))) if attribute else {}

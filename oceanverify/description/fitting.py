@@ -3,7 +3,7 @@
 A grid file has its own names for the dimensions, and often only the centres of the cells.
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable
 from functools import partial, reduce
 from operator import add
 
@@ -12,13 +12,11 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.cf.masks import is_sea, is_unexplained_mask, mask_form
-from oceanverify.cf.quantity_table import quantity_of
 from oceanverify.cf.sphere import unit_vectors
-from oceanverify.cf.units import standard_spelling
 from oceanverify.chunks import load_coordinate
 from oceanverify.description.axes import Candidates, is_named
 from oceanverify.description.draft import Draft
-from oceanverify.description.evidence import DescriptionError
+from oceanverify.description.evidence import DescriptionError, renamed_dims
 from oceanverify.description.land import own_masks
 from oceanverify.description.measures import measure_kind
 from oceanverify.description.mesh import faces_of, find_numbering
@@ -32,16 +30,13 @@ Neighbours = Callable[[xr.Variable], list[xr.Variable]]
 
 
 def fit_grid(draft: Draft) -> None:
+    """Fit them once for each kind of points that the fields lie on."""
     variables = draft.variables
-    masks = [name for name, v in variables.items() if mask_form(name, v.attrs) and v.ndim]
-    levels = [name for name, v in variables.items() if v.ndim and has_formula(name, v)]
-    _number_diagnostic_levels(draft)
-    _stack_layers(draft)
+    masks = [name for name, v in variables.items() if v.dims and mask_form(name, v.attrs)]
+    levels = [name for name, v in variables.items() if v.dims and has_formula(name, v)]
     if not masks and not levels and "e1t" not in variables:
         return
     _multiply_cell_sides(draft)
-    for name in levels:
-        _end_sigma_layers(draft, name)
     done = set()
     for name in draft.fields:
         described = draft.describe(name)
@@ -65,25 +60,21 @@ def fit_grid(draft: Draft) -> None:
 def explain_masks(draft: Draft) -> None:
     """Where a mask does not say which value is land, one map of a field may show it."""
     for name, mask in draft.variables.items():
-        if "land_is" in mask.attrs or not mask.ndim or not is_unexplained_mask(name, mask.attrs):
+        if not is_unexplained_mask(name, mask.attrs) or "land_is" in mask.attrs or not mask.ndim:
             continue
         place = mask.dims[-2:]
-        fields = [
-            v
-            for n, v in draft.fields.items()
-            if n != name and set(place) <= set(v.dims) and not is_unexplained_mask(n, v.attrs)
-        ]
+        others = (v for n, v in draft.fields.items() if not is_unexplained_mask(n, v.attrs))
+        fields = [variable for variable in others if set(place) <= set(variable.dims)]
         if not fields or not mask.size:
             continue
         field = max(fields, key=lambda variable: variable.ndim)
-        first = (
-            v[{d: 0 for d in v.dims if d not in place}].transpose(*place) for v in (mask, field)
-        )
-        codes, values = (load_coordinate(variable).values for variable in first)
+        first_map = {dim: 0 for dim in (*mask.dims, *field.dims) if dim not in place}
+        maps = (v.isel(first_map, missing_dims="ignore").transpose(*place) for v in (mask, field))
+        codes, values = (load_coordinate(variable).values for variable in maps)
         # Models leave land missing, or zero.
         is_blank = np.isnan(values) | (values == 0)
         blank = [code for code in (0, 1) if is_blank[codes == code].all() and (codes == code).any()]
-        if blank == [0] or blank == [1]:
+        if len(blank) == 1:
             mask.attrs["land_is"] = blank[0]
         elif not blank and (codes == 0).any() and (codes == 1).any():
             mask.attrs["land_is"] = "unknown"
@@ -91,90 +82,14 @@ def explain_masks(draft: Draft) -> None:
             draft.coords.add(name)
 
 
-def link_surface(draft: Draft, name: Hashable) -> None:
-    """Mark a field of heights with the free surface from which its depths are measured."""
-    level = draft.variables[name]
-    if has_formula(name, level) or "surface" in level.attrs:
-        return
-    axes = [
-        draft.likeliest(kind, level.dims) for kind in ("latitude", "longitude", "y", "x", "time")
-    ]
-    if set(level.dims) <= {dim for axis in axes if axis is not None for dim in axis.dims}:
-        return
-    level.attrs["surface"] = "none"
-    if level.attrs.get("positive") != "up":
-        return
-    for other, variable in draft.variables.items():
-        quantity = quantity_of(other, variable.attrs)
-        is_height = quantity is not None and quantity.name == "sea_surface_height"
-        if (
-            is_height
-            and "moved_from" not in variable.attrs
-            and set(variable.dims) < set(level.dims)
-        ):
-            level.attrs["surface"], variable.attrs["surface_of_levels"] = str(other), "true"
-            draft.coords.add(other)
-            return
-
-
 def _multiply_cell_sides(draft: Draft) -> None:
     """NEMO's grid files give the sides of the cells, and not their areas."""
     for point in "tuv":
-        if {
-            f"e1{point}",
-            f"e2{point}",
-        } <= draft.variables.keys() and f"e1e2{point}" not in draft.variables:
-            area = draft.variables[f"e1{point}"] * draft.variables[f"e2{point}"]
+        width, length = (draft.variables.get(f"e{side}{point}") for side in "12")
+        if width is not None and length is not None and f"e1e2{point}" not in draft.variables:
+            area = width * length
             area.attrs = {"standard_name": "cell_area", "units": "m2"}
             draft.add(f"e1e2{point}", area[0] if area.ndim == 3 else area)
-
-
-def _number_diagnostic_levels(draft: Draft) -> None:
-    """MITgcm's diagnostics say which of the grid's levels they hold."""
-    numbers, grid = draft.variables.get("diag_levels"), draft.variables.get("Z")
-    if numbers is None or grid is None or not str(numbers.dims[0]).startswith("Zmd"):
-        return
-    chosen = load_coordinate(numbers).values.astype(int) - 1
-    if numbers.dims[0] not in draft.variables and 0 <= chosen.min() <= chosen.max() < grid.size:
-        draft.add(numbers.dims[0], xr.Variable(numbers.dims, grid.values[chosen], grid.attrs))
-
-
-def _stack_layers(draft: Draft) -> None:
-    """Layers that are numbered from the top lie below the thickness of those above them."""
-    for name, thickness in list(draft.variables.items()):
-        if measure_kind(name, thickness.attrs) != "thickness" or thickness.ndim < 2:
-            continue
-        kinds = Candidates(draft.on(thickness.dims)).by_kind
-        dim = next((dim for dim in kinds.get("layers", ()) if dim in thickness.dims), None)
-        if (
-            dim is None
-            or "depth" in kinds
-            or standard_spelling(str(thickness.attrs.get("units"))) != "m"
-        ):
-            continue
-        numbers = draft.variables[dim]
-        if numbers.attrs.get("positive") != "up" and np.array_equal(
-            numbers, 1 + np.arange(numbers.size)
-        ):
-            centres = (
-                thickness.copy(data=thickness.data.cumsum(thickness.get_axis_num(dim)))
-                - thickness / 2
-            )
-            centres.attrs = {"standard_name": "depth", "units": "m", "surface": "none"}
-            draft.add(draft.free_name("layer_depth"), centres)
-
-
-def _end_sigma_layers(draft: Draft, name: Hashable) -> None:
-    """Older sigma-z files count their sigma layers, which would not survive a subset."""
-    terms = term_names(name, draft.variables[name], draft.variables)
-    sigma, count = (draft.variables.get(terms.get(role)) for role in ("sigma", "nsigma"))
-    if sigma is not None and count is not None and sigma.ndim == 1 and "ended" not in sigma.attrs:
-        values = load_coordinate(sigma).values
-        if not np.isnan(values).any() and terms["sigma"] != name:
-            ended = np.where(np.arange(len(values)) < count.values, values, np.nan)
-            draft.add(
-                terms["sigma"], xr.Variable(sigma.dims, ended, sigma.attrs | {"ended": "true"})
-            )
 
 
 # The terms of levels
@@ -201,7 +116,7 @@ def _fit_terms(draft: Draft, described: Description, levels: list[Hashable], pla
             kept = ("units", "formula_terms", "positive", "standard_name")
             mean.attrs = {k: variable.attrs[k] for k in kept if k in variable.attrs}
             mean.attrs["moved_from"] = str(term)
-            draft.add(draft.free_name(f"{term}_on_{place[-1]}"), mean)
+            draft.add_new(f"{term}_on_{place[-1]}", mean)
 
 
 def _neighbours(draft: Draft, source: Dims, target: Dims) -> Neighbours | None:
@@ -217,29 +132,19 @@ def _neighbours(draft: Draft, source: Dims, target: Dims) -> Neighbours | None:
         return lambda v: [_taken(v, source, target, [corner]) for corner in corners.T]
     if len(source) != 2 or len(target) != 2:
         return None
-    axis = (
-        1 if grid_point(target[1], {}) == "U" else 0 if grid_point(target[0], {}) == "V" else None
-    )
-    if axis is None:
-        return None
-    for first in (0, -1):  # a subset may start on either side of the first centre
-        between = partial(
-            _either_side, source=source, target=target, sizes=draft.sizes, axis=axis, first=first
-        )
+    is_u, is_v = grid_point(target[1], {}) == "U", grid_point(target[0], {}) == "V"
+    for first in (0, -1) if is_u or is_v else ():  # a subset may start before the first centre
+        between = partial(_either_side, draft, source, target, int(is_u), first)
         if _lies_between(draft, source, target, between):
             return between
     return None
 
 
 def _either_side(
-    variable: xr.Variable,
-    source: Dims,
-    target: Dims,
-    sizes: Mapping[Hashable, int],
-    axis: int,
-    first: int,
+    draft: Draft, source: Dims, target: Dims, axis: int, first: int, variable: xr.Variable
 ) -> list[xr.Variable]:
-    sides = []
+    """The values at the two centres beside each face. Face 0 follows the centre `first`."""
+    sizes, sides = draft.sizes, []
     for shift in (first, first + 1):
         indices = [
             np.clip(np.arange(sizes[new]) + shift * (along == axis), 0, sizes[old] - 1)
@@ -255,21 +160,13 @@ def _taken(
     for dim, index in zip(source, indices, strict=True):
         if not np.array_equal(index, np.arange(variable.sizes[dim])):
             variable = variable[{dim: index}]
-    return _renamed(variable, dict(zip(source, target, strict=True)))
-
-
-def _renamed(variable: xr.Variable, names: dict[Hashable, Hashable]) -> xr.Variable:
-    renamed = variable.to_base_variable().copy(deep=False)
-    renamed.dims = tuple(names.get(dim, dim) for dim in variable.dims)
-    return renamed
+    return renamed_dims(variable, dict(zip(source, target, strict=True)))
 
 
 def _lies_between(draft: Draft, source: Dims, target: Dims, between: Neighbours) -> bool:
     """Whether the target's positions are midway between these neighbours, as far as is known."""
-    if any(
-        abs(draft.sizes[old] - draft.sizes[new]) > 1
-        for old, new in zip(source, target, strict=True)
-    ):
+    pairs = zip(source, target, strict=True)
+    if any(abs(draft.sizes[old] - draft.sizes[new]) > 1 for old, new in pairs):
         return False
     middle = {dim: draft.sizes[dim] // 2 for dim in target}
     found = []
@@ -277,16 +174,11 @@ def _lies_between(draft: Draft, source: Dims, target: Dims, between: Neighbours)
         old, new = draft.likeliest(kind, source), draft.likeliest(kind, target)
         if old is None or new is None or old.ndim != 2 or new.ndim != 2:
             return True
-        found.append(
-            [
-                float(v[middle].values)
-                for v in (*between(load_coordinate(old)), load_coordinate(new))
-            ]
-        )
+        points = (*between(load_coordinate(old)), load_coordinate(new))
+        found.append([float(variable[middle].values) for variable in points])
     before, after, point = unit_vectors(*np.array(found))
-    return bool(
-        np.linalg.norm((before + after) / 2 - point) <= 0.3 * np.linalg.norm(after - before)
-    )
+    off_centre = np.linalg.norm((before + after) / 2 - point)
+    return bool(off_centre <= 0.3 * np.linalg.norm(after - before))
 
 
 # Masks and areas
@@ -299,40 +191,34 @@ def _fit_masks(
     place: Dims,
     level_dim: Hashable | None,
 ) -> None:
-    dims, point = tuple(described.sizes), described.grid_point or "T"
-    present = own_masks(draft.on(dims), dims, point)
-    has_own = [
-        name for name in present if grid_point(name, draft.variables[name].attrs) in (None, point)
-    ]
-    if any(level_dim is None or level_dim in draft.variables[name].dims for name in has_own):
-        return
+    """Add the best of the `masks` on a variable's points and levels, unless it has its own."""
+    dims, point, variables = tuple(described.sizes), described.grid_point or "T", draft.variables
 
-    # The variable's own points first, and then masks that know the most levels.
+    def is_own(name: Hashable) -> bool:
+        return grid_point(name, variables[name].attrs) in (None, point)
+
+    def counts_levels(name: Hashable) -> bool:
+        return mask_form(name, variables[name].attrs) == "levels"
+
     def merit(name: Hashable) -> tuple[bool, bool, int]:
-        mask = draft.variables[name]
-        knows_levels = mask.ndim > len(place) or mask_form(name, mask.attrs) == "levels"
-        return (
-            grid_point(name, mask.attrs) in (None, point),
-            knows_levels == (level_dim is not None),
-            mask.ndim,
-        )
+        knows_levels = variables[name].ndim > len(place) or counts_levels(name)
+        return is_own(name), knows_levels == (level_dim is not None), variables[name].ndim
 
+    own = list(filter(is_own, own_masks(draft.on(dims), dims, point)))
+    if any(level_dim is None or level_dim in variables[name].dims for name in own):
+        return
     for name in sorted(masks, key=merit, reverse=True):
-        if (sea := _fitted(draft, name, described, place, level_dim)) is None:
+        mask, sea = variables[name], _fitted(draft, name, described, place, level_dim)
+        if sea is None or (own and level_dim not in sea.dims):
             continue
-        if has_own and level_dim not in sea.dims:
-            continue
+        is_top = level_dim is None and (mask.ndim > sea.ndim or counts_levels(name))
         sea.attrs = {"standard_name": "sea_binary_mask"}
-        if grid_point(name, draft.variables[name].attrs):
-            sea.attrs["grid_point"] = point
-        if "declared" in draft.variables[name].attrs:
-            sea.attrs["declared"] = "land"
-        mask = draft.variables[name]
-        is_top = level_dim is None and (
-            mask.ndim > sea.ndim or mask_form(name, mask.attrs) == "levels"
-        )
         sea.attrs["top_of" if is_top else "mask_from"] = str(name)
-        draft.add(draft.free_name(f"{name}_{'surface' if is_top else 'sea'}"), sea)
+        if grid_point(name, mask.attrs):
+            sea.attrs["grid_point"] = point
+        if "declared" in mask.attrs:
+            sea.attrs["declared"] = "land"
+        draft.add_new(f"{name}_{'surface' if is_top else 'sea'}", sea)
         return
 
 
@@ -345,11 +231,8 @@ def _fitted(
     if mask.ndim < len(place) or own_point not in (None, "T", point):
         return None
     source = place if set(place) <= set(mask.dims) else mask.dims[-len(place) :]
-    extra = [
-        dim
-        for dim in mask.dims
-        if dim not in source and (dim not in described.sizes or dim == level_dim)
-    ]
+    shared = {*source, *described.sizes} - {level_dim}
+    extra = [dim for dim in mask.dims if dim not in shared]
     if len(extra) > 1 or (extra and not _is_vertical(draft, extra[0])):
         return None
     # Water flows between two cells only if both are sea.
@@ -361,8 +244,7 @@ def _fitted(
     if neighbours is None and is_between:
         if "gphit" not in draft.variables:  # NEMO's faces lie east and north of their centres
             return None
-        sides = partial(_either_side, source=source, target=place, sizes=draft.sizes, first=0)
-        neighbours = partial(sides, axis=int(point == "U"))
+        neighbours = partial(_either_side, draft, source, place, int(point == "U"), 0)
     sea = _on_levels(draft, name, extra[0] if extra else None, level_dim)
     if neighbours is None:
         return _taken(sea, source, place, cells or [])
@@ -382,7 +264,8 @@ def _on_levels(
     if grid_dim is None:
         return sea
     if levels is None:
-        return sea[{grid_dim: _top_level(draft, grid_dim)}]
+        depths = _level_depths(draft, grid_dim)
+        return sea[{grid_dim: 0 if depths is None else int(depths.argmin())}]
     return _taken(sea, (grid_dim,), (level_dim,), [levels])
 
 
@@ -401,11 +284,6 @@ def _level_depths(draft: Draft, dim: Hashable) -> np.ndarray | None:
     return None if level is None or not level.ndim else np.abs(load_coordinate(level).values)
 
 
-def _top_level(draft: Draft, dim: Hashable) -> int:
-    depths = _level_depths(draft, dim)
-    return 0 if depths is None else int(depths.argmin())
-
-
 def _level_numbers(draft: Draft, dim: Hashable, grid_dim: Hashable | None) -> np.ndarray | None:
     """Which of the grid's levels a variable has, counted from 0; None if that is unknown."""
     size, wanted = draft.sizes[dim], _level_depths(draft, dim)
@@ -422,13 +300,10 @@ def _level_numbers(draft: Draft, dim: Hashable, grid_dim: Hashable | None) -> np
     if wanted is None or known is not None:
         return None
     # With nothing to compare them with, levels must be the model's own from the top down.
-    metres = wanted / (100 if wanted.max() > 12_000 else 1)
-    is_whole = metres[0] <= SURFACE_LAYER and (np.diff(metres) > 0).all()
-    return (
-        np.arange(size)
-        if is_whole and (grid_dim is None or size <= draft.sizes[grid_dim])
-        else None
-    )
+    metres = wanted / (100 if wanted.max() > 12_000 else 1)  # POP counts centimetres
+    is_from_top = metres[0] <= SURFACE_LAYER and (np.diff(metres) > 0).all()
+    fits = grid_dim is None or size <= draft.sizes[grid_dim]
+    return np.arange(size) if is_from_top and fits else None
 
 
 def _same_cells(draft: Draft, source: Dims, target: Dims) -> list[np.ndarray] | None:
@@ -462,4 +337,4 @@ def _fit_areas(draft: Draft, described: Description, place: Dims) -> None:
     if area.ndim == len(place) and (cells := _same_cells(draft, area.dims, place)):
         moved = _taken(area.to_base_variable(), area.dims, place, cells)
         moved.attrs = {**area.attrs, "standard_name": "cell_area", "grid_point": point}
-        draft.add(draft.free_name(f"{name}_on_{place[-1]}"), moved)
+        draft.add_new(f"{name}_on_{place[-1]}", moved)

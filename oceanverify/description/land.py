@@ -10,6 +10,9 @@ from oceanverify.description.evidence import DescriptionError, Variables
 from oceanverify.description.producers import grid_point
 from oceanverify.spelling import declaration
 
+Array = np.ndarray
+_FEW = 0.04  # zeros, as a share of a map's other values
+
 
 @dataclass(frozen=True)
 class Land:
@@ -38,28 +41,28 @@ def own_masks(
     # NEMO and POP keep the masks of all points on the same dimensions. POP has no V points.
     present = [p for p in (point, "U" if point == "V" else "T", "T") if p and p in points.values()]
     kept = [name for name in masks if not present or points[name] in (None, present[0])]
-    # Under an ice shelf the top level is dry and deeper ones are not, so only one of them applies.
-    tops = {masks[name].attrs.get("top_of") for name in kept}
-    wholes = {n: masks[n].attrs.get("mask_from", n) for n in kept if "top_of" not in masks[n].attrs}
-    if is_surface:
-        return tuple(name for name in kept if name not in wholes or wholes[name] not in tops)
-    return tuple(name for name in kept if masks[name].attrs.get("top_of") not in wholes.values())
+    # Under an ice shelf the top level is dry and deeper ones are not. So where `attach` has taken
+    # a mask of the top from a mask of all levels, only one of the two applies.
+    tops = {name: masks[name].attrs["top_of"] for name in kept if "top_of" in masks[name].attrs}
+    wholes = {name: masks[name].attrs.get("mask_from", name) for name in kept if name not in tops}
+    unwanted, wanted = (wholes, tops) if is_surface else (tops, wholes)
+    return tuple(name for name in kept if unwanted.get(name) not in wanted.values())
 
 
 def refuse_zero_patches(
-    values: np.ndarray, name: Hashable, level_axis: int | None = None, side: str | None = None
+    values: Array, name: Hashable, level_axis: int | None = None, side: str | None = None
 ) -> None:
     """Raise if exact zeros lie in patches amid other values. The last two axes are the map.
 
     `level_axis` runs from the surface down. A deepest level of zeros alone is a patch too.
     """
-    if values.ndim < 2 or values.all():
+    if values.ndim < 2 or not (is_zero := values == 0).any():
         return
-    is_land = any(_has_zero_patch(values[index]) for index in np.ndindex(values.shape[:-2]))
+    maps = np.ndindex(values.shape[:-2])
+    is_land = any(_zeros_are_land(values[index], is_zero[index]) for index in maps)
     if not is_land and level_axis is not None:
         levels = np.moveaxis(values, level_axis, 0)
-        is_empty = [(level == 0).any() and not np.nan_to_num(level).any() for level in levels]
-        is_land = is_empty[-1] and not all(is_empty)
+        is_land = _is_all_zero(levels[-1]) and not all(map(_is_all_zero, levels))
     if is_land:
         raise DescriptionError(
             f"{name!r} has patches of exact zeros, as models write on land, and no land mask. Open"
@@ -68,27 +71,46 @@ def refuse_zero_patches(
         )
 
 
-def _has_zero_patch(field: np.ndarray) -> bool:
-    zero = field == 0
-    if (zeros := np.count_nonzero(zero)) < 4:
+def _is_all_zero(level: Array) -> bool:
+    """Whether it has zeros, and otherwise only missing values."""
+    return bool((level == 0).any() and not (abs(level) > 0).any())
+
+
+def _zeros_are_land(field: Array, is_zero: Array) -> bool:
+    """Judged at the zeros and their neighbours, so that a large map with few of them is quick."""
+    zeros, (height, width) = np.flatnonzero(is_zero), field.shape
+    if not 4 <= len(zeros) < field.size:
         return False
-    sizes = np.abs(field[~zero & np.isfinite(field)])
-    if not sizes.size:
+    rows, columns = np.divmod(zeros, width)
+
+    def beside(down: int, right: int) -> Array:
+        y, x = rows + down, columns + right
+        is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        return np.where(is_inside, field[y % height, x % width], np.nan)
+
+    def has_square(side: int) -> bool:
+        return bool(np.all([beside(*cell) == 0 for cell in np.ndindex(side, side)], axis=0).any())
+
+    if not ((beside(0, 1) == 0) | (beside(1, 0) == 0)).any():
         return False
-    # Where land is missing, a few zeros are real: still water in a fjord, fresh water in a river.
-    if zeros + sizes.size < field.size and zeros < 0.04 * sizes.size:
+    # A zero is at a cliff if the next value is far from it, compared with the change after that.
+    edges, cliffs, has_wall = 0, 0, False
+    for down, right in ((1, 0), (-1, 0), (0, 1), (0, -1)):
+        first, second = beside(down, right), beside(2 * down, 2 * right)
+        at_cliff = zeros[np.abs(first) > 4 * np.abs(second - first)]
+        edges += np.count_nonzero((first != 0) & np.isfinite(first + second))
+        cliffs += len(at_cliff)
+        along = width if right else 1  # three in a line are a wall, such as a closed boundary
+        has_wall |= bool(np.isin(at_cliff + along * np.c_[[-1, 1]], at_cliff).all(axis=0).any())
+    if not (has_square(2) or has_wall) or not (others := field[~is_zero & np.isfinite(field)]).size:
         return False
     # Rounded values pass through zero about as often as through the steps on either side of it.
+    sizes = np.abs(others)
     step = sizes.min()
-    if step < 0.2 * sizes.max() and 5 * np.count_nonzero(sizes < 1.5 * step) > zeros > 20:
-        return False
-    if (zero[1:, 1:] & zero[1:, :-1] & zero[:-1, 1:] & zero[:-1, :-1]).any():
-        return True
-    return any(_has_cliff(view) for view in (field, field[::-1], field.T, field.T[::-1]))
-
-
-def _has_cliff(field: np.ndarray) -> bool:
-    """Whether a line of zeros, such as a closed boundary, is a jump from the values beside it."""
-    beside, beyond = field[1:-1], field[2:]
-    cliff = (field[:-2] == 0) & (np.abs(beside) > 4 * np.abs(beyond - beside))
-    return bool((cliff[:, 2:] & cliff[:, 1:-1] & cliff[:, :-2]).any())
+    is_rounded = step < 0.2 * sizes.max() and 5 * np.count_nonzero(sizes < 1.5 * step) > len(zeros)
+    if len(zeros) + others.size == field.size or len(zeros) >= _FEW * others.size:
+        return not (is_rounded and len(zeros) > 20)
+    # Where land is also missing, a few zeros may be real: no flow through a coast, or fresh water
+    # in a river. Those lie in lines, or the other values run smoothly into them.
+    is_island = has_square(2) and 2 * cliffs > edges
+    return not is_rounded and (is_island or (others.min() < 0 < others.max() and has_square(3)))

@@ -26,6 +26,7 @@ from oceanverify.description.vertical import Vertical, depth_in_metres, level_de
 if TYPE_CHECKING:
     from oceanverify.description.resolved import Description
 
+_HOLE = 1.9  # times the steps on both sides; one missing row doubles a step
 _MEASURES = {
     "area": r"areacello(_[cb][uv])?|cell_area(_at_\w+)?|e1e2[tuv]|[tu]area",
     "volume": r"volcello|cell_volume",
@@ -48,7 +49,7 @@ def _measure_kind(name: str, standard_name: str) -> str | None:
     return None
 
 
-def own_measure(described: "Description", kind: str) -> Hashable | None:
+def _own_measure(described: "Description", kind: str) -> Hashable | None:
     """The measure that the variable names, else the one on its own points."""
     coords = described.coords
     if (named := named_in(described.attrs.get("cell_measures", "")).get(kind)) in coords:
@@ -59,9 +60,8 @@ def own_measure(described: "Description", kind: str) -> Hashable | None:
         is_own = 1 if point is None else 2 * (point == (described.grid_point or "T"))
         return -is_own, -coords[name].ndim, str(name)
 
-    return min(
-        (n for n, v in coords.items() if measure_kind(n, v.attrs) == kind), key=fit, default=None
-    )
+    measures = (name for name, v in coords.items() if measure_kind(name, v.attrs) == kind)
+    return min(measures, key=fit, default=None)
 
 
 def cell_edges(coords: Variables, name: Hashable, kind: str) -> tuple[np.ndarray, np.ndarray]:
@@ -80,14 +80,21 @@ def cell_edges(coords: Variables, name: Hashable, kind: str) -> tuple[np.ndarray
     if kind == "longitude" and len(centres) > 1 and np.ptp(centres) < 360 - 1e-4:
         centres = unwrap_longitudes(centres)
     order = np.argsort(centres)
-    edges = edges_between(centres[order])
+    ranked = centres[order]
+    edges = edges_between(ranked)
+    low, high, steps = edges[:-1].copy(), edges[1:].copy(), np.diff(ranked)
+    if kind != "depth":
+        # A hole, such as that between two regions that were selected, belongs to neither cell.
+        holes = 1 + np.flatnonzero(steps[1:-1] > _HOLE * np.maximum(steps[:-2], steps[2:]))
+        high[holes] = ranked[holes] + steps[holes - 1] / 2
+        low[holes + 1] = ranked[holes + 1] - steps[holes + 1] / 2
     back = np.argsort(order)
-    return edges[:-1][back], edges[1:][back]
+    return low[back], high[back]
 
 
 def cell_area(described: "Description") -> xr.Variable:
     """Areas, in proportion; on an even grid they vary with latitude alone."""
-    if (measure := own_measure(described, "area")) is not None:
+    if (measure := _own_measure(described, "area")) is not None:
         return described.coords[measure]
     latitude, longitude = described.axis("latitude"), described.axis("longitude")
     if latitude is None:
@@ -129,9 +136,9 @@ def _irregular_area(
 
 
 def cell_volume(described: "Description") -> xr.Variable:
-    if (measure := own_measure(described, "volume")) is not None:
+    if (measure := _own_measure(described, "volume")) is not None:
         return described.coords[measure]
-    measure = own_measure(described, "thickness")
+    measure = _own_measure(described, "thickness")
     thickness = _thickness(described) if measure is None else described.coords[measure]
     # MITgcm's cells at the bed are only partly open.
     for name in described.land.masks:
@@ -171,9 +178,8 @@ def _terrain_thickness(vertical: Vertical) -> xr.Variable:
     deeper, shallower = (before, after) if shares[0] > shares[-1] else (after, before)
     # Of a subset of the levels, the end cells reach only as far as they do on their other side.
     ranked = np.sort(shares)
-    reaches_bed = (
-        "depth" in terms and "zlev" not in terms and 1 - ranked[-1] <= ranked[-1] - ranked[-2]
-    )
+    follows_bed = "depth" in terms and "zlev" not in terms
+    reaches_bed = follows_bed and 1 - ranked[-1] <= ranked[-1] - ranked[-2]
     bed = terms["depth"] + terms.get("eta", 0) if reaches_bed else 2 * levels - shallower
     surface = 0.0 if ranked[0] <= ranked[1] - ranked[0] else 2 * levels - deeper
     return abs(deeper.fillna(bed) - shallower.fillna(surface))

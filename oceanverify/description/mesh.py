@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.sphere import unit_vectors
+from oceanverify.cf.sphere import position_of, unit_vectors
 from oceanverify.cf.units import Attributes
 from oceanverify.chunks import load_coordinate
 from oceanverify.description.evidence import Variables
@@ -45,6 +45,10 @@ def is_mesh_table(name: Hashable, attrs: Attributes, shape: tuple[int, ...]) -> 
     if "face_node_connectivity" in (attrs.get("cf_role"), attrs.get("standard_name")):
         return True
     return bool({3, 4} & set(shape)) and bool(re.fullmatch(_TABLE_NAMES, str(name)))
+
+
+def mesh_tables(variables: Variables) -> list[xr.Variable]:
+    return [v for name, v in variables.items() if is_mesh_table(name, v.attrs, v.shape)]
 
 
 def node_table(table: xr.Variable, row_dim: Hashable, nodes: int) -> np.ndarray | None:
@@ -84,8 +88,8 @@ def faces_of(numbers: xr.Variable) -> np.ndarray:
 
 def centres(longitude: np.ndarray, latitude: np.ndarray, table: np.ndarray) -> np.ndarray:
     """The longitude and latitude of the middle of each row of nodes."""
-    x, y, z = (unit_vectors(longitude, latitude)[table] * (table >= 0)[..., None]).sum(axis=1).T
-    return np.rad2deg([np.arctan2(y, x), np.arctan2(z, np.hypot(x, y))])
+    corners = unit_vectors(longitude, latitude)[table] * (table >= 0)[..., None]
+    return np.array(position_of(corners.sum(axis=1)))
 
 
 def read_mesh(numbers: xr.Variable, longitude: xr.Variable, latitude: xr.Variable) -> Mesh:

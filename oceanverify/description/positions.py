@@ -46,6 +46,16 @@ class Position:
     def is_on_earth(self) -> bool:
         return self.latitude is not None or self.longitude is not None
 
+    @property
+    def is_grid(self) -> bool:
+        """Whether its points fill an area, as a model's do."""
+        return self.layout in ("regular", "curvilinear", "mesh")
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether it is a grid of rows and columns."""
+        return self.layout in ("regular", "curvilinear")
+
 
 def resolve_position(
     candidates: Candidates,
@@ -69,10 +79,8 @@ def resolve_position(
     own = tuple(dim for dim in dims if dim in spanned)
     layout: Layout
     if len(names) == 1:
-        is_scattered = (
-            own and own != (names[0],) and "obs" not in own and not spanned & {*time_dims}
-        )
-        if is_scattered and names[0] in (latitude, longitude):
+        is_map = own not in ((), (names[0],)) and spanned.isdisjoint(("obs", *time_dims))
+        if is_map and names[0] in (latitude, longitude):
             absent = "longitude" if longitude is None else "latitude"
             raise DescriptionError(
                 f"{names[0]!r} places {whose} along {own}, but nothing gives its {absent}. Name"
@@ -98,9 +106,8 @@ def resolve_position(
 
 def _sample(variable: xr.Variable) -> np.ndarray:
     """About a thousand values, or none if they are not in memory."""
-    if variable.chunks is not None:
-        return np.zeros(0)
-    values = variable.values
+    is_lazy = not isinstance(variable, xr.IndexVariable) and variable.chunks is not None
+    values = np.zeros(0) if is_lazy else variable.values
     return np.asarray(values.flat[:: values.size // 1000 + 1])
 
 
@@ -111,9 +118,8 @@ def _are_blank(*variables: xr.Variable) -> bool:
 def _check_latitudes(variable: xr.Variable, name: Hashable, whose: Subject) -> None:
     """A few impossible latitudes are missing values; more are something else."""
     size = np.abs(_sample(variable))
-    beyond = size > 91
-    is_axis = variable.dims == (name,)
-    if beyond.any() and (is_axis or len(np.unique(size[beyond])) > max(2, 0.2 * len(size))):
+    beyond, is_axis = size[size > 91], variable.dims == (name,)
+    if len(beyond) and (is_axis or len(np.unique(beyond)) > max(2, 0.2 * len(size))):
         raise DescriptionError(
             f"{name!r} of {whose} reaches {np.nanmax(size):g}, so it is no latitude. Name the true"
             f" one, as in {whose.declare(latitude='lat')}; or, if the positions are projected, give"
@@ -122,7 +128,7 @@ def _check_latitudes(variable: xr.Variable, name: Hashable, whose: Subject) -> N
 
 
 def is_grid_mapping(attrs: Attributes) -> bool:
-    return any(key in attrs for key in ("grid_mapping_name", *CRS_TEXTS, *CRS_CODES))
+    return not attrs.keys().isdisjoint(("grid_mapping_name", *CRS_TEXTS, *CRS_CODES))
 
 
 def crs_of(attrs: Attributes) -> Crs:
@@ -133,7 +139,7 @@ def crs_of(attrs: Attributes) -> Crs:
         numbers = tuple(np.asarray(value, float).ravel().tolist())
         return numbers[0] if len(numbers) == 1 else numbers
 
-    ignored = ("long_name", "comment", "units", "declared", "_FillValue")
+    ignored = ("long_name", "comment", "units", "declared", "part_of_grid", "_FillValue")
     return tuple(sorted((str(k), frozen(v)) for k, v in attrs.items() if k not in ignored))
 
 
@@ -147,9 +153,8 @@ def _read_crs(crs: Crs, metres: float) -> "pyproj.CRS | None":
         if isinstance(offset := attrs.get(key), float):
             attrs[key] = offset * metres
     texts = [str(attrs[key]) for key in CRS_TEXTS if key in attrs]
-    texts += [
-        f"EPSG:{str(attrs[k]).split(':')[-1].removesuffix('.0')}" for k in CRS_CODES if k in attrs
-    ]
+    codes = (str(attrs[key]) for key in CRS_CODES if key in attrs)
+    texts += [f"EPSG:{code.split(':')[-1].removesuffix('.0')}" for code in codes]
     readers = [functools.partial(pyproj.CRS.from_user_input, text) for text in texts]
     # A rotated pole in PROJ's text is in radians or degrees by version, so CF's own terms go first.
     is_rotated = attrs.get("grid_mapping_name") == "rotated_latitude_longitude"
@@ -177,41 +182,24 @@ def unproject(mapping: Attributes, x: xr.Variable, y: xr.Variable) -> list[xr.Va
         scale = 1.0
     elif metres is not None:
         scale = metres / crs.axis_info[0].unit_conversion_factor
-    elif (
-        "declared" in mapping or max(np.nanmax(np.abs(axis.values)) for axis in (x, y)) > 2e4
-    ):  # too far for km
-        scale = 1.0
+    elif "declared" in mapping or max(np.nanmax(np.abs(axis.values)) for axis in (x, y)) > 2e4:
+        scale = 1.0  # without units, so large a distance cannot be in km
     else:
         return None
     sizes = {**y.sizes, **x.sizes}
-    spread = (axis.set_dims(sizes).values.astype(np.float64) * scale for axis in (x, y))
-    return [xr.Variable(tuple(sizes), values) for values in _unprojected(crs, _Points(*spread))]
-
-
-class _Points:
-    """Projected positions that compare by value, so that a series of files is transformed once."""
-
-    def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
-        self.x, self.y = x, y
-
-    def __hash__(self) -> int:
-        return hash(self.x.shape)
-
-    def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, _Points)
-            and np.array_equal(self.x, other.x)
-            and np.array_equal(self.y, other.y)
-        )
+    spread = [axis.set_dims(sizes).values.astype(np.float64) * scale for axis in (x, y)]
+    degrees = _unprojected(crs, *(values.tobytes() for values in spread))
+    return [xr.Variable(tuple(sizes), values.reshape(spread[0].shape)) for values in degrees]
 
 
 @functools.lru_cache(maxsize=2)
-def _unprojected(crs: "pyproj.CRS", points: _Points) -> np.ndarray:
+def _unprojected(crs: "pyproj.CRS", x: bytes, y: bytes) -> np.ndarray:
+    """Cached by the positions' values, so that a series of files is transformed once."""
     import pyproj
 
     earth = crs.source_crs if crs.is_geographic else crs.geodetic_crs
     transformer = pyproj.Transformer.from_crs(crs, earth, always_xy=True)
-    degrees = np.array(transformer.transform(points.x, points.y))
+    degrees = np.array(transformer.transform(np.frombuffer(x), np.frombuffer(y)))
     degrees[~np.isfinite(degrees)] = np.nan
     degrees.flags.writeable = False  # shared by all who ask
     return degrees
@@ -221,12 +209,9 @@ def repeated_cells(position: Position, coords: Variables) -> xr.Variable | None:
     """True at cells that are copies: a meridian given twice, a halo, a tripolar grid's fold."""
     if position.longitude is None:
         return None
-    longitude = coords[position.longitude].to_base_variable()
+    longitude = coords[position.longitude]
     if position.layout in ("regular", "partial") and longitude.ndim == 1:
-        east = load_coordinate(longitude).values
-        if longitude.dims == ("obs",) or not len(east) or not np.ptp(east) > 360 - _SAME_PLACE:
-            return None
-        return xr.Variable(longitude.dims, east > east.min() + 360 - _SAME_PLACE)
+        return _repeated_meridians(longitude, position.layout == "regular")
     if position.layout != "curvilinear" or longitude.ndim != 2 or min(longitude.shape) < 2:
         return None
     latitude = coords[position.latitude].to_base_variable().set_dims(longitude.sizes)
@@ -238,14 +223,27 @@ def repeated_cells(position: Position, coords: Variables) -> xr.Variable | None:
     return xr.Variable(longitude.dims, repeated) if repeated.any() else None
 
 
+def _repeated_meridians(longitude: xr.Variable, is_grid: bool) -> xr.Variable | None:
+    if not is_grid and longitude.dims == ("obs",):
+        return None
+    east = load_coordinate(longitude).values
+    if len(east) < 2 or ((east[1:] > east[:-1]).all() and east[-1] - east[0] < 360 - _SAME_PLACE):
+        return None
+    repeated = east > east.min() + 360 - _SAME_PLACE
+    if is_grid and not repeated.any():  # a halo may be wrapped into the range of the other columns
+        _mark_copies(east[None], np.zeros((1, len(east))), repeated[None])
+    return xr.Variable(longitude.dims, repeated) if repeated.any() else None
+
+
 def _mark_copies(east: np.ndarray, north: np.ndarray, repeated: np.ndarray) -> None:
     """For a grid that goes round the Earth along its last axis, and folds along its last rows."""
     columns = east.shape[1]
     if overlap := seam_overlap(east, north):
         # A halo lies on both sides, and may hold no values: the inner copies are kept.
         repeated[:, : overlap // 2] = repeated[:, overlap // 2 - overlap :] = True
-    top = np.s_[-3:]
+    top = np.s_[-3:]  # the rows of the fold
     places = np.round(east[top] % 360, 3) + 1j * np.round(north[top], 3)
+    # Tiles that are all land may have made-up positions, with the same number for both.
     inner = ~repeated[top] & np.isfinite(places) & (east[top] != north[top]) & (north[top] > 40)
     is_copy = np.ones(inner.sum(), bool)
     is_copy[np.unique(places[inner], return_index=True)[1]] = False

@@ -27,16 +27,12 @@ class Producer:
 
     def conventions_for(self, name: str) -> tuple[dict[str, str], dict[str, str]]:
         """The attributes that the producer implies for a variable, and those that it overrules."""
-        implied, overruled = (
-            {
-                k: v
-                for names, attrs in table.items()
-                if re.fullmatch(names, name)
-                for k, v in attrs.items()
-            }
-            for table in (self.implies, self.overrules)
-        )
-        return implied, overruled
+        return _attrs_for(name, self.implies), _attrs_for(name, self.overrules)
+
+
+def _attrs_for(name: str, conventions: Conventions) -> dict[str, str]:
+    matching = (attrs for names, attrs in conventions.items() if re.fullmatch(names, name))
+    return {key: value for attrs in matching for key, value in attrs.items()}
 
 
 def _named(standard_name: str, **others: str) -> dict[str, str]:
@@ -46,126 +42,60 @@ def _named(standard_name: str, **others: str) -> dict[str, str]:
 _BED = _named("sea_floor_depth_below_geoid")
 _POTENTIAL = _named("sea_water_potential_temperature")
 _HEIGHT = _named("sea_surface_height_above_geoid", units="m")
+_AREA = _named("cell_area")
+_UP = {"units": "m", "positive": "up"}
 _GRID = {"part_of_grid": "true"}
 _SIGNED = ("type", "source", "title", "model", "model_name", "Conventions")
 
+# fmt: off
 PRODUCERS = (
-    Producer(
-        "ROMS or CROCO",
-        r"\b(ROMS|CROCO)\b",
-        r"(xi|eta|s)_rho",
-        implies={
-            "h": _BED,
-            "aice": {"units": "1"},
-            "angle|f|p[mn]|time_step": _GRID,
-            "z_(rho|w|slice)": {"positive": "up", "units": "m"},
-        },
-        overrules={"zeta": {"standard_name": _HEIGHT["standard_name"]}},
-        global_terms={
-            "hc": None,
-            "Vtransform": None,
-            "sc_r": "s_rho",
-            "Cs_r": "s_rho",
-            "Cs_rho": "s_rho",
-            "sc_w": "s_w",
-            "Cs_w": "s_w",
-        },
-    ),
-    Producer(
-        "NEMO",
-        r"\bNEMO\b|ocean [TUVW] grid",
-        r"nav_lat(_grid_\w+)?|gphit|time_counter",
-        implies={
-            r"u(o|os|oce)|ssu|tauuo|utau|(vo|so)zo\w+": {"grid_point": "U"},
-            r"v(o|os|oce)|ssv|tauvo|vtau|(vo|so)me\w+": {"grid_point": "V"},
-            r"gdep[tw](_0|_1d)?": {"units": "m", "positive": "down"},
-            r"e[123][tuvfw]+(_0|_1d)?|ff(_[tf])?|misf|top_level|gdep\w+|isfdraft|nav_lev": _GRID,
-            r"bathy_met(er|ry)|Bathymetry|hdept": _BED,
-        },
-    ),
-    Producer(
-        "MOM",
-        r"\bMOM\d?\b",
-        r"[xy][tu]_ocean|[xy][hq]",
-        implies={"ht|hu|deptho|depth_ocean|D": _BED, r"area_[tu]|Ah": _named("cell_area")},
-        overrules={
-            r"geolat(_[tcuv])?": _named("latitude"),
-            r"geolon(_[tcuv])?": _named("longitude"),
-        },
-    ),
-    Producer(
-        "POP",
-        r"\bPOP2?\b",
-        r"TLONG|KMT",
-        implies={
-            "TEMP": _POTENTIAL,
-            "H[TU]": _BED,
-            "ANGLET?|D[XY][TU]|H[TU][NESW]|REGION_MASK": _GRID,
-            "[UV]VEL|S[UV]|TAU[XY]": {"grid_point": "U"},
-        },
-    ),
-    Producer(
-        "MITgcm",
-        r"MITgcm",
-        r"[hH]FacC|drF|Zl|[XY]p1|diag_levels",
-        implies={
-            "Depth": _BED,
-            "T": {"axis": "T"},
-            "diag_levels|iter": _GRID,
-            "THETA|Temp": _POTENTIAL,
-            "S": _named("sea_water_salinity"),
-            "Eta|ETAN": _HEIGHT,
-            "rA[ws]?": _named("cell_area"),
-            "Z|RC": {"units": "m", "positive": "up"},
-        },
-        overrules={"drF": _named("cell_thickness")},
-    ),
-    Producer(
-        "HYCOM",
-        r"HYCOM",
-        r"MT",
-        implies={"bathymetry": _BED, "thknss|layer_thickness": _named("cell_thickness")},
-    ),
-    Producer(
-        "FVCOM",
-        r"FVCOM",
-        r"siglay",
-        implies={"h(_center)?": _BED, "art1": _named("cell_area"), "n(be|bsn|bve|tsn|tve)": _GRID},
-    ),
-    Producer(
-        "SCHISM",
-        r"SCHISM",
-        r"n?SCHISM_hgrid\w*",
-        implies={
-            "elev(ation)?": _HEIGHT,
-            "temp(erature)?": {"units": "degC"},
-            "horizontalVelX": _named("eastward_sea_water_velocity", units="m s-1"),
-            "horizontalVelY": _named("northward_sea_water_velocity", units="m s-1"),
-            "zCoordinates|zcor": {"units": "m", "positive": "up", "axis": "Z"},
-        },
-    ),
-    Producer(
-        "MPAS",
-        r"\bMPAS|\bmpas\b",
-        r"latCell",
-        implies={
-            "latCell": _named("latitude", units="radians"),
-            "lonCell": _named("longitude", units="radians"),
-            "areaCell": _named("cell_area"),
-            "bottomDepth": _BED,
-            "(timeMonthly_avg_)?zMid": {"units": "m", "positive": "up", "axis": "Z"},
-        },
-    ),
-    Producer(
-        "D-Flow FM",
-        r"D-Flow FM",
-        r"[mM]esh2d_(s1|waterdepth)",
-        implies={"[mM]esh2d_waterdepth": _named("sea_floor_depth_below_sea_surface")},
-    ),
+    Producer("ROMS or CROCO", r"\b(ROMS|CROCO)\b", r"(xi|eta|s)_rho",
+             implies={"h": _BED, "aice": {"units": "1"}, "angle|f|p[mn]|time_step": _GRID,
+                      "z_(rho|w|slice)": _UP},
+             overrules={"zeta": _named("sea_surface_height_above_geoid")},
+             global_terms={"hc": None, "Vtransform": None, "sc_r": "s_rho", "Cs_r": "s_rho",
+                           "Cs_rho": "s_rho", "sc_w": "s_w", "Cs_w": "s_w"}),
+    Producer("NEMO", r"\bNEMO\b|ocean [TUVW] grid", r"nav_lat(_grid_\w+)?|gphit|time_counter",
+             implies={r"u(o|os|oce)|ssu|tauuo|utau|(vo|so)zo\w+": {"grid_point": "U"},
+                      r"v(o|os|oce)|ssv|tauvo|vtau|(vo|so)me\w+": {"grid_point": "V"},
+                      r"gdep[tw](_0|_1d)?": {"units": "m", "positive": "down"},
+                      r"e[123][tuvfw]+(_0|_1d)?|ff(_[tf])?|misf|top_level|gdep\w+|isfdraft|nav_lev":
+                          _GRID,
+                      r"bathy_met(er|ry)|Bathymetry|hdept": _BED}),
+    Producer("MOM", r"\bMOM\d?\b", r"[xy][tu]_ocean|[xy][hq]",
+             implies={"ht|hu|deptho|depth_ocean|D": _BED, r"area_[tu]|Ah": _AREA},
+             overrules={r"geolat(_[tcuv])?": _named("latitude"),
+                        r"geolon(_[tcuv])?": _named("longitude")}),
+    Producer("POP", r"\bPOP2?\b", r"TLONG|KMT",
+             implies={"TEMP": _POTENTIAL, "[UV]VEL|S[UV]|TAU[XY]": {"grid_point": "U"},
+                      "H[TU]": _BED, "ANGLET?|D[XY][TU]|H[TU][NESW]|REGION_MASK": _GRID}),
+    Producer("MITgcm", r"MITgcm", r"[hH]FacC|drF|Zl|[XY]p1|diag_levels",
+             implies={"THETA|Temp": _POTENTIAL, "S": _named("sea_water_salinity"),
+                      "Eta|ETAN": _HEIGHT, "T": {"axis": "T"}, "Z|RC": _UP,
+                      "Depth": _BED, "rA[ws]?": _AREA, "diag_levels|iter": _GRID},
+             overrules={"drF": _named("cell_thickness")}),
+    Producer("HYCOM", r"HYCOM", r"MT",
+             implies={"bathymetry": _BED, "thknss|layer_thickness": _named("cell_thickness")}),
+    Producer("FVCOM", r"FVCOM", r"siglay",
+             implies={"h(_center)?": _BED, "art1": _AREA, "n(be|bsn|bve|tsn|tve)": _GRID}),
+    Producer("SCHISM", r"SCHISM", r"n?SCHISM_hgrid\w*",
+             implies={"elev(ation)?": _HEIGHT, "temp(erature)?": {"units": "degC"},
+                      "horizontalVelX": _named("eastward_sea_water_velocity", units="m s-1"),
+                      "horizontalVelY": _named("northward_sea_water_velocity", units="m s-1"),
+                      "zCoordinates|zcor": _UP | {"axis": "Z"}}),
+    Producer("MPAS", r"\bMPAS|\bmpas\b", r"latCell",
+             implies={"latCell": _named("latitude", units="radians"),
+                      "lonCell": _named("longitude", units="radians"),
+                      "areaCell": _AREA, "bottomDepth": _BED,
+                      "(timeMonthly_avg_)?zMid": _UP | {"axis": "Z"}}),
+    Producer("D-Flow FM", r"D-Flow FM", r"[mM]esh2d_(s1|waterdepth)",
+             implies={"[mM]esh2d_waterdepth": _named("sea_floor_depth_below_sea_surface")}),
+    Producer("GETM", r"\bGETM\b", r"vert_cord", implies={"level": {"positive": "up"}}),
     Producer("POM", r"\b(sb)?POM\b", r"fsm", implies={"mask|fsm": _named("sea_binary_mask")}),
     Producer("ADCIRC", r"ADCIRC", r"adcirc_mesh", implies={"zeta(_max)?": _HEIGHT}),
     Producer("WAVEWATCH III", r"WAVEWATCH", r"efth|MAPSTA", overrules={"dpt": _BED}),
 )
+# fmt: on
 
 # Names that show on which points of a staggered grid something lies. The group is the point.
 _POINTS = (

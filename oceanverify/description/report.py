@@ -12,7 +12,7 @@ import xarray as xr
 
 from oceanverify.cf.calendars import is_datetime
 from oceanverify.description.attaching import attach
-from oceanverify.description.comparison import scorable
+from oceanverify.description.comparison import PLACES, scorable
 from oceanverify.description.land import refuse_zero_patches
 from oceanverify.description.producers import producers_of
 from oceanverify.description.resolved import Description, description_of
@@ -56,7 +56,7 @@ class Report:
         return [
             (
                 ", ".join(map(str, names)),
-                [*(e for name in names for e in own[name]), *shared[names[0]]],
+                [e for name in names for e in own[name]] + shared[names[0]],
             )
             for names in groups.values()
         ]
@@ -64,30 +64,20 @@ class Report:
     def _heading(self) -> str:
         if not self.rows:
             return "No variable here could be scored."
-        return (
-            f"Read by the conventions of {' and '.join(self.producers)}." if self.producers else ""
-        )
+        producers = " and ".join(self.producers)
+        return producers and f"Read by the conventions of {producers}."
 
     def __repr__(self) -> str:
         blocks = [self._heading()]
         for title, entries in self._sections():
             indent = max(len(entry) for entry, _, _ in entries) + 4
             lines = textwrap.wrap(title, _WIDTH)
+            wrapper = textwrap.TextWrapper(_WIDTH, break_on_hyphens=False, break_long_words=False)
+            wrapper.subsequent_indent = " " * indent
             for entry, reading, why in entries:
-                text = (
-                    f"{reading.upper()}. {why}"
-                    if reading == UNKNOWN
-                    else reading + (why and f"  [{why}]")
-                )
-                first, rest = f"  {entry}".ljust(indent), " " * indent
-                lines += textwrap.wrap(
-                    text,
-                    _WIDTH,
-                    initial_indent=first,
-                    subsequent_indent=rest,
-                    break_on_hyphens=False,
-                    break_long_words=False,
-                )
+                text = f"UNKNOWN. {why}" if reading == UNKNOWN else reading + (why and f"  [{why}]")
+                wrapper.initial_indent = f"  {entry}".ljust(indent)
+                lines += wrapper.wrap(text)
             blocks.append("\n".join(lines))
         return "\n\n".join(filter(None, blocks))
 
@@ -145,12 +135,7 @@ def _quantity(described: Description, _: xr.DataArray) -> tuple[str, str]:
     units = f"in {described.units}" if described.units else "without units"
     if quantity is None:
         return f"whatever it is paired with, {units}", ""
-    places = {
-        "surface": " at the surface",
-        "floor": " at the sea floor",
-        "column": " over the column",
-    }
-    place = places[described.layer] if described.layer and not quantity.layer else ""
+    place = PLACES[described.layer] if described.layer and not quantity.layer else ""
     is_height = quantity.family == "sea_level"
     datum = f" above {described.datum}" if described.datum and is_height else ""
     why = "declared" if "declared" in attrs else described.identity.evidence
@@ -195,10 +180,8 @@ def _time(described: Description, _: xr.DataArray) -> tuple[str, str]:
         source = str(time.valid)
     is_unsaid = time.meaning == "instants" and time.is_mean is None
     bounds = " with bounds" if time.bounds else ""
-    return (
-        f"{'dates' if is_unsaid else time.meaning}{bounds} ({source}), {_span(valid)}",
-        time.evidence,
-    )
+    meaning = "dates" if is_unsaid else time.meaning
+    return f"{meaning}{bounds} ({source}), {_span(valid)}", time.evidence
 
 
 def _position(described: Description, _: xr.DataArray) -> tuple[str, str]:
@@ -226,12 +209,9 @@ def _vertical(described: Description, _: xr.DataArray) -> tuple[str, str]:
     depths, stored = described.depths(), described.coords[vertical.name]
     why = vertical.evidence
     if vertical.kind == "depth":
-        are_heights = bool((depths.values * stored.values < 0).any())
-        if (
-            stored.attrs.get("positive", "down") != ("up" if are_heights else "down")
-            and depths.any()
-        ):
-            why += f"; the values show that it is positive {'up' if are_heights else 'down'}"
+        positive = "up" if (depths.values * stored.values < 0).any() else "down"
+        if stored.attrs.get("positive", "down") != positive and depths.any():
+            why += f"; the values show that it is positive {positive}"
     return f"{vertical.name}, {_span(depths)} m deep", why
 
 

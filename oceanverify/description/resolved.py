@@ -1,9 +1,8 @@
 """The description of one variable, which every later step reads."""
 
-import functools
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Literal
 
 import numpy as np
@@ -16,7 +15,7 @@ from oceanverify.cf.units import Attributes, units_of
 from oceanverify.chunks import load_coordinate
 from oceanverify.deferred import elementwise
 from oceanverify.description import measures
-from oceanverify.description.axes import Candidates, bounds_of, is_named
+from oceanverify.description.axes import Candidates, is_named, may_be_a_level
 from oceanverify.description.evidence import DescriptionError, Rank, Subject, Variables
 from oceanverify.description.land import Land, own_masks
 from oceanverify.description.mesh import Mesh, find_numbering, read_mesh
@@ -40,7 +39,6 @@ _LINKS = (
     *("coordinates", "grid_mapping", "cell_measures", "grid_point", "land"),
 )
 _DATUMS = ("datum", "vertical_datum", "sea_level_datum", "geopotential_datum_name")
-_GRIDS = ("regular", "curvilinear", "mesh")
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +55,7 @@ class Description:
     attrs: Attributes = field(default_factory=dict, repr=False)
     label: str = "forecast"
 
-    @property
+    @cached_property
     def whose(self) -> Subject:
         return Subject.of(self.name, self.label)
 
@@ -73,8 +71,9 @@ class Description:
 
     @property
     def layer(self) -> Layer | None:
-        """Where the quantity itself says that it lies."""
-        return self.identity.layer
+        """Where its labels say that it lies. If they name no quantity, a depth outranks them."""
+        quantity, layer, _ = self.identity
+        return None if layer and not quantity and "depth" in self._candidates.by_kind else layer
 
     @property
     def units(self) -> str | None:
@@ -85,11 +84,6 @@ class Description:
         """The level from which a height is measured, if the variable names one."""
         return next((str(self.attrs[key]) for key in _DATUMS if self.attrs.get(key)), None)
 
-    @property
-    def possible(self) -> tuple[float, float] | None:
-        """The range that is physically possible, in the variable's own units."""
-        return self.quantity.possible_in(self.units) if self.quantity else None
-
     @cached_property
     def flags(self) -> tuple[str, ...]:
         shaped = np.broadcast_to(np.float32(0), tuple(self.sizes.values()))
@@ -99,9 +93,7 @@ class Description:
     @property
     def links(self) -> dict[Hashable, object]:
         """Attributes that describe another variable on the same points alike, whatever its name."""
-        links: dict[Hashable, object] = {
-            key: self.attrs[key] for key in _LINKS if key in self.attrs
-        }
+        links = {key: value for key, value in self.attrs.items() if key in _LINKS}
         if self.quantity and identify("", links).quantity != self.quantity:
             links.pop("standard_name", None)
             links["quantity"] = self.quantity.name
@@ -162,10 +154,6 @@ class Description:
         found = {dim for name in names if name is not None for dim in self.coords[name].dims}
         return tuple(dim for dim in self.sizes if dim in found)
 
-    def bounds(self, name: Hashable) -> tuple[xr.Variable, xr.Variable] | None:
-        """The start and end of each cell of a coordinate, if it has them."""
-        return bounds_of(self.coords, name)
-
     @cached_property
     def is_points(self) -> bool:
         """Whether each value has a time or depth of its own, not one shared by a whole map."""
@@ -183,11 +171,10 @@ class Description:
         if len(valid) > 1 and len(init) == 1:  # the valid times show which dimension is the lead
             lead = tuple(dim for dim in valid if dim not in init)
         levels = (self.vertical.dim,) if self.vertical else ()
-        shared = set(place) & {*valid, *(() if levels != (None,) else self.dims_of("depth"))}
+        own_depths = self.dims_of("depth") if levels == (None,) else ()
+        points = [dim for dim in place if dim in (*valid, *own_depths) and self.is_points]
         groups: dict[Role, tuple[Hashable, ...]] = {
-            "point": tuple(
-                dim for dim in self.sizes if dim == "obs" or (dim in shared and self.is_points)
-            ),
+            "point": ("obs", *points),
             "horizontal": place,
             "time": valid if len(valid) == 1 else (),
             "member": self.dims_of("member") if valid else (),  # each may have its own start
@@ -223,12 +210,11 @@ class Description:
         elif self.vertical is None:
             guesses.append({"depth": (dim, "m")})
         elsewhere = " If its positions are in a grid or mesh file, open that together with it."
+        remedies = " or ".join(self.whose.declare(**guess) for guess in guesses)
         return DescriptionError(
             f"Nothing says what the dimension {dim!r} of {self.whose} is. Select along it, give it"
-            " text labels to score its entries apart, or declare it, as in"
-            f" {' or '.join(self.whose.declare(**guess) for guess in guesses)}."
-            + elsewhere
-            * (self.position is None)
+            f" text labels to score its entries apart, or declare it, as in {remedies}."
+            + ("" if self.position else elsewhere)
         )
 
     # When
@@ -284,40 +270,37 @@ class Description:
     def vertical(self) -> Vertical | None:
         candidates, position = self._candidates, self.position
         place = set(position.dims if position else ())
-        across = place | set(self._dims(*candidates.best("time")[:1]))
-        is_grid = position is not None and position.layout in _GRIDS
-        name = candidates.choose("depth", self.whose, self._other_depths(across, is_grid))
+        cells = place if position is not None and position.is_grid else set()
+        across = place.union(self._dims(*candidates.best("time")[:1]))
+        name = candidates.choose("depth", self.whose, self._other_depths(across, cells))
         layers = self._layers(name, across)
-        if layers is not None or name is None:
+        if name is None:
+            return layers or self._lone_layer(across, bool(cells))
+        if layers is not None:
             return layers
-        level, claim = self.coords[name], candidates.claims[name]
-        own = [dim for dim in level.dims if dim not in across]
-        if has_formula(name, level) or (is_grid and place & set(level.dims)):
-            kind: Literal["formula", "pressure", "depth"] = "formula"
-        else:
+        level = self.coords[name]
+        dim = next((dim for dim in reversed(level.dims) if dim not in across), None)
+        kind: Literal["formula", "pressure", "depth"] = "formula"
+        if not has_formula(name, level) and cells.isdisjoint(level.dims):
             kind = "pressure" if holds_pressure(name, level) else "depth"
-        return Vertical(
-            kind, name, own[-1] if own else None, claim.evidence, self.coords, self.whose
-        )
+        return Vertical(kind, name, dim, candidates.claims[name].evidence, self.coords, self.whose)
 
-    def _other_depths(self, across: set[Hashable], is_grid: bool) -> list[Hashable]:
-        """Coordinates that look like depth, but are the bed's or another variable's."""
-        others = []
-        has_levels = any(
-            set(self.coords[name].dims) - across
-            for kind in ("depth", "layers")
-            for name in self._candidates.by_kind.get(kind, ())
-        )
-        for name in self._candidates.by_kind.get("depth", ()):
+    def _other_depths(self, across: set[Hashable], cells: set[Hashable]) -> list[Hashable]:
+        """Coordinates that look like depth, but are the bed's or another variable's.
+
+        `across` are the dimensions of its place and time, and `cells` those of its grid, if any.
+        """
+        others, kinds = [], self._candidates.by_kind
+        for name in kinds.get("depth", ()):
             level = self.coords[name]
             if set(level.dims) - across or self._candidates.claims[name].rank == Rank.DECLARED:
                 continue
-            is_map = is_grid and level.ndim > 0 and bool(set(level.dims) & set(self.position.dims))  # type: ignore[union-attr]
+            is_map = not cells.isdisjoint(level.dims)
             # Selecting a level of a Dataset leaves it on the sea level and the ice as well.
-            is_fixed = self.quantity is not None and self.quantity.layer is not None
-            if is_fixed and (is_map or not level.ndim):
+            if self.quantity and self.quantity.layer and (is_map or not level.ndim):
                 others.append(name)
             elif is_map and "surface" not in level.attrs and not has_formula(name, level):
+                has_levels = set(self._dims(*kinds["depth"], *kinds.get("layers", ()))) - across
                 if not (has_levels or self.layer):
                     raise DescriptionError(
                         f"{name!r} varies over the map of {self.whose}, so it may be the depth of"
@@ -328,28 +311,41 @@ class Description:
         return others
 
     def _layers(self, depth: Hashable | None, across: set[Hashable]) -> Vertical | None:
-        """Levels that the depth, if there is one, does not account for."""
-        known = across | set(self._dims(depth))
-        claims = self._candidates.claims
+        """A dimension of levels that the depth, if there is one, does not account for."""
+        known, claims = across.union(self._dims(depth)), self._candidates.claims
         for dim, size in self.sizes.items():
-            is_layers = dim in self._candidates.by_kind.get("layers", ())
-            is_bare = dim not in claims and is_named(dim, "layers")
-            if dim not in known and (is_layers or is_bare) and (size > 1 or depth is None):
-                if size == 1 and (is_bare or self._is_first_layer(dim)):
-                    continue
-                evidence = claims[dim].evidence if is_layers else "it has no numbers for depth"
+            if dim in known or (size < 2 and depth is not None):
+                continue
+            if dim in claims and claims[dim].kind == "layers" and not self._is_first_layer(dim):
+                return Vertical("layers", dim, dim, claims[dim].evidence, self.coords, self.whose)
+            if dim not in claims and size != 1 and is_named(dim, "layers"):
+                evidence = "it has no numbers for depth"
                 return Vertical("layers", dim, dim, evidence, self.coords, self.whose)
-        if depth is None and self.layer is None:
-            for name in self._candidates.by_kind.get("layers", ()):
-                if name not in self.sizes and not self._is_first_layer(name):
-                    evidence = claims[name].evidence
-                    return Vertical("layers", name, None, evidence, self.coords, self.whose)
+        return None
+
+    def _lone_layer(self, across: set[Hashable], is_grid: bool) -> Vertical | None:
+        """A layer that was selected, or one for each point, of a variable that has no depth."""
+        if self.layer is not None:
+            return None
+        claims, quantity = self._candidates.claims, self.quantity
+        may_have_levels = is_grid and (quantity is None or quantity.is_at_any_depth)
+        for name, variable in self.coords.items():
+            if name in claims:
+                is_layer = claims[name].kind == "layers" and name not in self.sizes
+                evidence = claims[name].evidence
+            else:
+                is_layer = may_have_levels and across.isdisjoint(variable.dims)
+                is_layer = is_layer and may_be_a_level(name, variable)
+                evidence = "nothing says what it is, so it may be a level"
+            if is_layer and not self._is_first_layer(name):
+                dim = name if name in self.sizes else None
+                return Vertical("layers", name, dim, evidence, self.coords, self.whose)
         return None
 
     def _is_first_layer(self, name: Hashable) -> bool:
         level = self.coords[name]
         counts_down = level.attrs.get("positive") != "up"
-        return counts_down and level.size == 1 and level.values.item() in (0, 1)
+        return counts_down and level.size == 1 and load_coordinate(level).values.item() in (0, 1)
 
     def depths(self) -> xr.Variable:
         """Metres below the surface. For levels with a formula they are lazy if its terms are."""
@@ -366,9 +362,7 @@ class Description:
         level, north = load_coordinate(self.coords[vertical.name]), None
         if vertical.kind == "pressure" and (latitude := self.axis("latitude")) is not None:
             is_each = set(latitude.dims) <= set(level.dims)
-            north = (
-                latitude.set_dims(level.sizes).values if is_each else np.nanmean(latitude.values)
-            )
+            north = latitude.set_dims(level.sizes).values if is_each else np.nanmean(latitude)
         return xr.Variable(level.dims, depth_in_metres(level, north, vertical.name))
 
     # Land and cells
@@ -397,7 +391,7 @@ class Description:
         if self.quantity is None or not self.quantity.zero_is_land or len(self.sizes) < 2:
             return Land(masks, False, evidence)
         position, vertical = self.position, self.vertical
-        is_map = position is not None and position.layout in _GRIDS[:2] and len(position.dims) > 1
+        is_map = position is not None and position.has_rows and len(position.dims) > 1
         # Fixed levels run into the bed, which a mask of the surface does not show.
         levels = vertical.dim if vertical and vertical.kind != "formula" else None
         is_covered = bool(masks) and (levels is None or levels in self._dims(*masks))
@@ -405,10 +399,9 @@ class Description:
 
     def sea(self) -> list[xr.Variable]:
         """Boolean masks, lazy if the file's are. A cell is sea where all of them are true."""
-        masks = ((name, self.coords[name]) for name in self._masks)
+        masks = {name: self.coords[name] for name in self._masks}.items()
         return [
-            elementwise(functools.partial(is_sea, name=name, attrs=mask.attrs), mask, dtype=bool)
-            for name, mask in masks
+            elementwise(partial(is_sea, name=n, attrs=m.attrs), m, dtype=bool) for n, m in masks
         ]
 
     def cell_edges(self, kind: str) -> tuple[np.ndarray, np.ndarray]:
@@ -430,13 +423,13 @@ def description_of(
         name, variable, coords = data.name, data.variable, dict(data.coords.variables)
     else:
         variable = data.variables[name]
-        dims = set(variable.dims)
-        coords = {n: v for n, v in data.coords.variables.items() if dims.issuperset(v.dims)}
+        dims, own = set(variable.dims), data.coords
+        coords = {n: v for n, v in data.variables.items() if n in own and dims.issuperset(v.dims)}
     return describe_variable(name, variable, coords, label)
 
 
 def describe_variable(
     name: Hashable, variable: xr.Variable, coords: Variables, label: str = "forecast"
 ) -> Description:
-    moved: Attributes = {k: variable.encoding[k] for k in _LINKS if variable.encoding.get(k)}
+    moved: Attributes = {k: link for k, link in variable.encoding.items() if k in _LINKS and link}
     return Description(name, variable.sizes, coords, {**moved, **variable.attrs}, label)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal
 
@@ -16,8 +16,8 @@ from oceanverify.chunks import load_coordinate
 from oceanverify.description.axes import CYCLES, Candidates, bounds_of, is_named
 from oceanverify.description.evidence import DescriptionError, Rank, Subject, Variables
 
-# "numbers" are times that are not dates, such as a count of steps.
 ONLY_DATE = "only_date_in_file"  # an attribute of a start that its file gives no time or lead
+# "numbers" are times that are not dates, such as a count of steps.
 Meaning = Literal["instants", "means", "runs", "climatology", "numbers", "none"]
 
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": DAY, "week": 7 * DAY}
@@ -166,29 +166,26 @@ def resolve_time(
     methods = str(attrs.get("cell_methods", ""))
     is_mean = _is_mean(methods, [valid, *(coords[valid].dims if valid is not None else ())])
 
-    def found(meaning: Meaning, evidence: str, **others: str | Hashable | None) -> Time:
-        return Time(meaning, evidence, coords, whose, valid, init, lead, is_mean, **others)  # type: ignore[arg-type]
-
     dating = init if valid is None else valid
     if dating is None:
         return _undated(candidates, lead, whose)
-    evidence = candidates.claims[dating].evidence
+    time = Time(
+        "runs", candidates.claims[dating].evidence, coords, whose, valid, init, lead, is_mean
+    )
     if not is_datetime(coords[dating]):
         doubt = _not_dates("init" if valid is None else "time", dating, coords[dating], whose)
-        return found("numbers", evidence, doubt=doubt)
-    if lead is not None or (init is not None and (valid is None or coords[valid].ndim > 1)):
-        is_left_over = (
-            valid is None and not coords[init].ndim and ONLY_DATE not in coords[init].attrs
-        )
-        if is_left_over and lead is None and "lead" not in sizes:  # as when `time` is dropped
+        return replace(time, meaning="numbers", doubt=doubt)
+    if valid is None and lead is None and "lead" not in sizes:
+        start = coords[init]
+        if not start.ndim and ONLY_DATE not in start.attrs:  # left over when `time` was dropped
             return _undated(candidates, lead, whose)
-        return found(
-            "runs", evidence, doubt=_doubt_of_runs(candidates, sizes, valid, init, lead, whose)
-        )
+    if lead is not None or (init is not None and (valid is None or coords[valid].ndim > 1)):
+        return replace(time, doubt=_doubt_of_runs(time, candidates, sizes))
     if "climatological" in coords[dating].attrs or "over years" in methods:
-        return found("climatology", "CF climatological time", cycle="dates", cycle_name=valid)
+        time = replace(time, meaning="climatology", evidence="CF climatological time")
+        return replace(time, cycle="dates", cycle_name=valid)
     has_bounds = is_mean is None and bounds_of(coords, valid) is not None
-    return found("means" if is_mean or has_bounds else "instants", evidence)
+    return replace(time, meaning="means" if is_mean or has_bounds else "instants")
 
 
 def _is_mean(methods: str, names: list[Hashable | None]) -> bool | None:
@@ -203,16 +200,15 @@ def _start_among_times(candidates: Candidates, lead: Hashable) -> Hashable | Non
     """Dates that cannot be valid times, or whose name shows that they are the runs' starts."""
     coords, lead_dims = candidates.coords, set(candidates.coords[lead].dims)
     times = [name for name in candidates.by_kind.get("time", ()) if is_datetime(coords[name])]
-    has_valid = any(
-        candidates.claims[name].rank >= Rank.PRODUCER or (lead_dims & set(coords[name].dims))
+    valid = [
+        name
         for name in times
-    )
-    for name in times:
-        if candidates.claims[name].rank >= Rank.PRODUCER or lead_dims & set(coords[name].dims):
-            continue
+        if candidates.claims[name].rank >= Rank.PRODUCER or lead_dims & set(coords[name].dims)
+    ]
+    for name in (name for name in times if name not in valid):
         if re.fullmatch(_STARTS, str(name).lower()):
             return name
-        if name == "time" and (has_valid or lead in _LEADS_FROM_TIME):
+        if name == "time" and (valid or lead in _LEADS_FROM_TIME):
             return name
     return None
 
@@ -243,15 +239,9 @@ def _other_times(
     return others
 
 
-def _doubt_of_runs(
-    candidates: Candidates,
-    sizes: Mapping[Hashable, int],
-    valid: Hashable | None,
-    init: Hashable | None,
-    lead: Hashable | None,
-    whose: Subject,
-) -> str | None:
-    coords = candidates.coords
+def _doubt_of_runs(time: Time, candidates: Candidates, sizes: Mapping[Hashable, int]) -> str | None:
+    """Why the valid times of some runs cannot be told, if they cannot."""
+    coords, whose, valid, init, lead = time.coords, time.whose, time.valid, time.init, time.lead
     if lead is None:
         bare = next((dim for dim in sizes if is_named(dim, "lead")), None)
         if valid is None and bare is not None:
@@ -321,13 +311,10 @@ def coverage_in(attrs: Attributes) -> tuple[np.datetime64, np.datetime64] | None
     """
     if "time_coverage_start" not in attrs:
         return None
-    texts = [
-        str(attrs.get(f"time_coverage_{side}", attrs["time_coverage_start"]))
-        for side in ("start", "end")
-    ]
-    start, end = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True).tz_localize(
-        None
-    )
+    first = attrs["time_coverage_start"]
+    texts = [str(first), str(attrs.get("time_coverage_end", first))]
+    dates = pd.to_datetime(texts, format="ISO8601", errors="coerce", utc=True)
+    start, end = dates.tz_localize(None)
     if not pd.Timedelta(0) <= end - start <= pd.Timedelta(days=367):
         return None
     if end.strftime("%H%M%S") == "235959":

@@ -1,15 +1,16 @@
 """How deep a variable lies: fixed depths, pressures, levels with a formula, or unknown layers."""
 
+import inspect
 import re
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, TypeVar
 
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.units import conversion, find_conversion, standard_spelling, units_of
+from oceanverify.cf.units import conversion, find_conversion, units_of
 from oceanverify.chunks import load_coordinate
 from oceanverify.description.axes import is_pressure
 from oceanverify.description.evidence import (
@@ -25,6 +26,8 @@ Values = TypeVar("Values", np.ndarray, xr.Variable)
 SURFACE_LAYER = 10.0  # metres
 _SWELL = 2.5  # metres; a sensor at the surface can read this far above it
 _BELOW_SURFACE = "sea_floor_depth_below_sea_surface"
+_LENGTHS = {"eta", "depth", "depth_c", "zlev", "z1", "z2", "href"}  # among the terms of levels
+_ABOVE_BED = r"(above|from|off)[ _](the[ _])?(sea[ _]?)?(bed|floor|bottom)"
 _DEEPEST = 12_000.0  # metres
 
 
@@ -63,26 +66,18 @@ def _field(z: Values, downward: Values, eta: Values) -> Values:
     return eta + downward * z
 
 
-class _Formula(NamedTuple):
-    standard_name: str
-    terms: tuple[str, ...]  # the first varies from level to level
-    depths: Callable[..., object]
-
-
 # Those with more terms come first, so that the terms alone can tell the formula.
-_FORMULAS = {
-    "double_sigma": _Formula(
-        "ocean_double_sigma_coordinate", ("sigma", "depth", "z1", "z2", "a", "href"), _double_sigma
-    ),
-    "s": _Formula("ocean_s_coordinate", ("s", "eta", "depth", "a", "b", "depth_c"), _s),
-    "sigma_z": _Formula(
-        "ocean_sigma_z_coordinate", ("sigma", "eta", "depth", "depth_c", "zlev"), _sigma_z
-    ),
-    "g1": _Formula("ocean_s_coordinate_g1", ("s", "C", "eta", "depth", "depth_c"), _g1),
-    "g2": _Formula("ocean_s_coordinate_g2", ("s", "C", "eta", "depth", "depth_c"), _g2),
-    "sigma": _Formula("ocean_sigma_coordinate", ("sigma", "eta", "depth"), _sigma),
-    "field": _Formula("", ("z", "downward", "eta"), _field),
+_FORMULAS: dict[str, tuple[str, Callable[..., object]]] = {
+    "double_sigma": ("ocean_double_sigma_coordinate", _double_sigma),
+    "s": ("ocean_s_coordinate", _s),
+    "sigma_z": ("ocean_sigma_z_coordinate", _sigma_z),
+    "g1": ("ocean_s_coordinate_g1", _g1),
+    "g2": ("ocean_s_coordinate_g2", _g2),
+    "sigma": ("ocean_sigma_coordinate", _sigma),
+    "field": ("", _field),  # a variable that holds every cell's depth
 }
+# The roles of each formula's terms. The first varies from level to level.
+_ROLES = {key: tuple(inspect.signature(row[1]).parameters) for key, row in _FORMULAS.items()}
 # For levels without formula_terms. A term may go by several names.
 _USUAL_TERMS = {
     "s_rho": "s: sc_r|s_rho C: Cs_r|Cs_rho eta: zeta depth: h depth_c: hc",
@@ -94,20 +89,22 @@ _USUAL_TERMS = {
 
 def level_depths(formula: str, terms: Mapping[str, Values]) -> Values:
     """Metres below the moving surface, from terms that broadcast against each other."""
-    row = _FORMULAS[formula]
-    return row.depths(*(terms[role] for role in row.terms))  # type: ignore[return-value]
+    return _FORMULAS[formula][1](*(terms[role] for role in _ROLES[formula]))  # type: ignore[return-value]
 
 
 def term_names(name: Hashable, level: xr.Variable, known: Variables) -> dict[str, str]:
     """The variables that give a level's depth, by role; empty for fixed levels."""
-    usual = named_in(_USUAL_TERMS.get(str(level.attrs.get("moved_from", name)), ""))
+    stated, own_name = link(level, "formula_terms"), level.attrs.get("moved_from", name)
+    if not stated and own_name not in _USUAL_TERMS:
+        return {}
+    usual = named_in(_USUAL_TERMS.get(own_name))
     if level.attrs.get("standard_name") == "depth" and "declared" in level.attrs:
         usual = {}
-    names = named_in(link(level, "formula_terms")) or usual
+    names = named_in(stated) or usual
     if "siglay" in names:  # as early FVCOM calls it
         names["sigma"] = names.pop("siglay")
-    for role, stated in names.items():
-        choices = [*stated.split("|"), *usual.get(role, "").split("|")]
+    for role, term in names.items():
+        choices = [*term.split("|"), *usual.get(role, "").split("|")]
         present = (choice for choice in choices if _find(choice, known) is not None)
         names[role] = next(present, choices[0])
     if "C" in names and "Vtransform" in known:
@@ -143,9 +140,8 @@ class Vertical:
         return DescriptionError(
             f"The depths of the layers {self.name!r} of {self.whose} are unknown: {self.evidence}."
             " If they are depths, give their units, as in"
-            f" {self.whose.declare(depth=(self.name, 'm'))};"
-            " or name a variable that holds the depths. For the surface, select its layer with"
-            " drop=True."
+            f" {self.whose.declare(depth=(self.name, 'm'))}; or name a variable that holds the"
+            " depths. For the surface, select its layer with drop=True."
         )
 
     @cached_property
@@ -157,12 +153,12 @@ class Vertical:
         stated = re.sub(r"_at_\w+|(?<=sigma)/general", "", str(level.attrs.get("standard_name")))
         if "transform" in names:  # ROMS's own switch outranks the standard name
             stated = f"ocean_s_coordinate_g{int(self.coords['Vtransform'].values.flat[0])}"
-        fitting = [key for key, row in _FORMULAS.items() if {*row.terms} - {"eta"} <= names.keys()]
-        if named := [key for key in fitting if _FORMULAS[key].standard_name == stated]:
+        fitting = [key for key, roles in _ROLES.items() if {*roles} - {"eta"} <= names.keys()]
+        if named := [key for key in fitting if _FORMULAS[key][0] == stated]:
             return named[0]
         if fitting and fitting[0] != "g1" and not stated.startswith("ocean_"):
             return fitting[0]  # only g1 and g2 have the same terms
-        known = ", ".join(row.standard_name for row in _FORMULAS.values() if row.standard_name)
+        known = ", ".join(name for name, _ in _FORMULAS.values() if name)
         raise DescriptionError(
             f"The depths of the levels {self.name!r} of {self.whose} are unknown. Give them"
             f" formula_terms and one of the standard names {known}; or add Vtransform; or name a"
@@ -178,13 +174,13 @@ class Vertical:
             return {
                 "z": level,
                 "downward": xr.Variable((), self._downward),
-                "eta": xr.Variable((), 0.0) if surface is None else surface,
+                "eta": xr.Variable((), 0.0) if surface is None else _in_metres(surface),
             }
         names = term_names(self.name, level, self.coords)
         terms = {
             # CF takes a term that formula_terms leaves out as zero.
             role: _find(names[role], self.coords) if role in names else xr.Variable((), 0.0)
-            for role in _FORMULAS[self.formula].terms
+            for role in _ROLES[self.formula]
         }
         if absent := [names[role] for role, term in terms.items() if term is None]:
             raise DescriptionError(
@@ -192,7 +188,8 @@ class Vertical:
                 f" {self.whose} does not have on its own points. Pass the Dataset that holds them,"
                 " or open the grid file together with it."
             )
-        found = {role: _in_metres(term) for role, term in terms.items() if term is not None}
+        found = {role: term for role, term in terms.items() if term is not None}
+        found |= {role: _in_metres(found[role]) for role in found.keys() & _LENGTHS}
         is_whole_column = found["depth"].attrs.get("standard_name") == _BELOW_SURFACE
         if is_whole_column and "eta" in found:  # the formulas measure it from the datum
             found["depth"] = found["depth"].to_base_variable() - found["eta"]
@@ -218,9 +215,16 @@ class Vertical:
             depths = self._along_levels(self._sample) * self._downward
             return np.asarray(np.maximum(depths, 0) / max(np.nanmax(depths), 4 * SURFACE_LAYER))
         level = self.coords[self.name]
-        role = _FORMULAS[self.formula].terms[0]
+        role = _ROLES[self.formula][0]
         term = _find(term_names(self.name, level, self.coords)[role], self.coords)
-        shares = abs(self._along_levels(level if term is None else term))
+        signed = self._along_levels(level if term is None else term)
+        shares, is_up = abs(signed), str(level.attrs.get("positive")).lower() == "up"
+        if is_up and self.formula == "sigma" and (signed > 1e-3).any():
+            raise DescriptionError(
+                f"The levels {self.name!r} of {self.whose} are positive, and marked as positive up,"
+                " so they may count from the bed. If so, subtract 1 from them; if they count from"
+                " the surface, set their attribute `positive` to 'down'."
+            )
         if self.formula == "sigma_z":
             fixed, top = (abs(self._along_levels(self.terms[role])) for role in ("zlev", "depth_c"))
             depths = np.where(np.isnan(shares), fixed, shares * top)
@@ -236,25 +240,26 @@ class Vertical:
     def _along_levels(self, term: xr.Variable) -> np.ndarray:
         """The mean of each level, over the cells that have it."""
         term = load_coordinate(term).to_base_variable()
-        term = (
-            term.transpose(self.dim, ...)
-            if self.dim in term.dims
-            else term.set_dims(["", *term.dims])
+        values = (
+            term.transpose(self.dim, ...).values if self.dim in term.dims else term.values[None]
         )
-        rows = np.ma.masked_invalid(term.values.reshape(len(term), -1))
+        rows = np.ma.masked_invalid(values.reshape(len(values), -1))
         return np.asarray(rows.mean(axis=1, dtype=np.float64).filled(np.nan))
 
 
 def _in_metres(term: xr.Variable) -> xr.Variable:
-    if standard_spelling(units_of(term.attrs) or "") in ("cm", "km"):
-        return term.to_base_variable() * conversion(term.attrs["units"], "m")[0]
-    return term
+    scale = (find_conversion(units_of(term.attrs) or "m", "m") or (1,))[0]
+    if scale == 1:
+        return term
+    metres = term.to_base_variable() * scale
+    metres.attrs = {**term.attrs, "units": "m"}
+    return metres
 
 
 def holds_pressure(name: Hashable, level: xr.Variable) -> bool:
     if (units := units_of(level.attrs)) is None:
         return is_pressure(name, level.attrs)
-    return standard_spelling(units) != "m" and find_conversion(units, "dbar") is not None
+    return find_conversion(units, "dbar") is not None
 
 
 def depth_in_metres(
@@ -283,6 +288,12 @@ def _sign(metres: np.ndarray, level: xr.Variable, name: Hashable) -> int:
         raise DescriptionError(
             f"The levels {name!r} reach {max(high, -low):g} m, deeper than any sea. Give their true"
             f" units, as in {declaration(None, depth=(name, 'cm'))}."
+        )
+    is_from_bed = re.search(_ABOVE_BED, f"{labels} {level.attrs.get('long_name')}".lower())
+    if is_from_bed and "declared" not in level.attrs:
+        raise DescriptionError(
+            f"{name!r} is measured up from the bed, so it is no depth. Subtract it from the depth"
+            f" of the water, and name the result, as in {declaration(None, depth='depth')}."
         )
     if stated == -1 and re.search("height|altitude", labels) and high < 10 * SURFACE_LAYER:
         return -1  # a mast may stand above the sea

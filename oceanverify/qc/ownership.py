@@ -20,9 +20,9 @@ _SUFFIXES = (
 )
 _PREFIX = r"(qc|qf|flags?|qual(ity)?)_"
 _FOR_ALL = r"qc(_?flags?)?|qf|quality(_level|_flags?)?|flags?|(l2p|iquam)_flags|observation_qc"
-_FLAG_NAME = re.compile(f"{_FOR_ALL}|.+_({_SUFFIXES})|{_PREFIX}.+|.+qc|qartod_.+|{TAO_FLAG}")
+_FLAG_NAME = f"{_FOR_ALL}|.+_({_SUFFIXES})|{_PREFIX}.+|.+qc|qartod_.+|{TAO_FLAG}"
 # Grades of whole profiles and processing records are named like flags, but judge no value.
-_NOT_FLAGS = re.compile(r"profile_\w+_qc|history_.*|.*_qc_?indicator")
+_NOT_FLAGS = r"profile_\w+_qc|history_.*|.*_qc_?indicator"
 _VERDICTS = r"\b(good|bad|pass|fail|suspect|accepted|rejected)"
 _CODE_LISTS = ("flag_values", "flag_masks", "flag_meanings")
 _CF_LINK, _ALTIMETRY_LINK = "ancillary_variables", "quality_flag"
@@ -40,14 +40,14 @@ def is_flag(name: Hashable, attrs: Attrs) -> bool:
         or ("flag_meanings" in attrs and re.search(_VERDICTS, str(attrs["flag_meanings"]).lower()))
     ):
         return False
-    if _NOT_FLAGS.fullmatch(lower):
+    if re.fullmatch(_NOT_FLAGS, lower):
         return (scheme := recognise(name, attrs)) is not None and scheme.name == "en4"
     return True
 
 
 @functools.lru_cache(maxsize=1024)
 def _is_named_like_flag(name: str) -> bool:
-    return bool(_FLAG_NAME.fullmatch(name))
+    return bool(re.fullmatch(_FLAG_NAME, name))
 
 
 @functools.lru_cache(maxsize=1024)
@@ -81,10 +81,7 @@ class Ownership:
     def __init__(self, variables: Variables) -> None:
         self.variables = {str(name): variable for name, variable in variables.items()}
         self.flags = [name for name, v in self.variables.items() if is_flag(name, v.attrs)]
-
-    @functools.cached_property
-    def _by_lower_case(self) -> dict[str, str]:
-        return {name.lower(): name for name in self.variables}
+        self._by_lower_case = {name.lower(): name for name in self.variables}
 
     @functools.cached_property
     def owners(self) -> dict[str, set[str]]:
@@ -110,7 +107,11 @@ class Ownership:
 
     @functools.cached_property
     def _shared(self) -> dict[str, str]:
-        """The flags that may apply to a variable that does not claim them, each with the reason."""
+        """The flags that may apply to a variable that does not claim them, each with the reason.
+
+        A "general" one is named for no variable, as `qc` is. An "axis" one judges a position, time
+        or depth. An "unclaimed" one is neither, and has no owner.
+        """
         shared = {}
         for flag in self.flags:
             if re.fullmatch(_FOR_ALL, flag.lower()):
@@ -140,12 +141,13 @@ class Ownership:
         named after it.
         """
         name = str(name)
-        spanned = {*self.variables[name].dims, *dims}
+        spanned, declared = {*self.variables[name].dims, *dims}, self._declared_by(name)
+        if not self.flags:
+            return list(dict.fromkeys(declared))
 
         def fitting(flags: Iterable[str]) -> list[str]:
             return [f for f in flags if f != name and spanned.issuperset(self.variables[f].dims)]
 
-        declared = self._declared_by(name)
         own = [*declared, *fitting(self._owned_by.get(name.lower(), ()))]
         own = own or fitting(self._inherited_by(name))
         is_flagless = not own
@@ -235,7 +237,6 @@ def attach_flags(dataset: xr.Dataset) -> xr.Dataset:
     for name, owners in flags.items():
         # Recorded, since a DataArray carries the other variables' flags without those variables.
         # A flag that judges no variable is recorded as its own, or a DataArray would take it.
-        variables[name].attrs["flag_of"] = " ".join(
-            owners or sorted(remaining.owners[name]) or [name]
-        )
+        judged = owners or sorted(remaining.owners[name]) or [name]
+        variables[name].attrs["flag_of"] = " ".join(judged)
     return dataset.set_coords(list(flags))

@@ -35,12 +35,12 @@ _KEYS = ("accept", "reject", "require", "reject_bits", "require_bits")
 class Rule:
     """Which flag values pass."""
 
-    accepted: tuple[Code, ...] | None = None
+    accepted: tuple[Code, ...] | None = None  # None: any value that is present
     rejected: tuple[Code, ...] = ()
-    forbidden: tuple[Condition, ...] = ()
+    forbidden: tuple[Condition, ...] = ()  # these two are for bit fields
     required: tuple[Condition, ...] = ()
     fill: Code | None = None
-    erased: tuple[Code, ...] = ()
+    erased: tuple[Code, ...] = ()  # as in its Scheme
 
     def passes(self, flags: np.ndarray) -> np.ndarray:
         """True where a flag passes; a missing flag never does."""
@@ -137,6 +137,7 @@ def _outranked(flags: list[str], variables: Variables) -> set[str]:
     """The tests behind an aggregate flag: those of the same thing, in its scheme or in none."""
 
     def subject(flag: str) -> tuple[bool, str]:
+        """Whether it is the forecast's flag, and what it judges. Time goes with position."""
         attrs = variables[flag].attrs
         return "flag_name" in attrs, flag_role(flag, attrs).replace("time", "position")
 
@@ -206,6 +207,7 @@ def _in_scheme(rule: Rule, scheme: Scheme | None) -> Rule:
         return rule
 
     def stored(codes: tuple[Code, ...]) -> tuple[Code, ...]:
+        """The codes, and their ASCII numbers if the scheme stores those."""
         characters = [str(code) for code in codes if scheme.ascii_codes and len(str(code)) == 1]
         return codes + tuple(map(ord, characters))
 

@@ -3,12 +3,14 @@
 import functools
 import re
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
+from oceanverify.cf.units import Attributes
+
 Code = int | float | str
-Attrs = Mapping[Hashable, object] | Mapping[str, object]
+Attrs = Attributes | Mapping[str, object]
 
 
 @dataclass(frozen=True)
@@ -40,77 +42,50 @@ def _moored(name: str, declared: str = "", meanings: str = "") -> Scheme:
 TAO_FLAG = r"q([a-z]+)_5(\d{3})"
 """The tropical moored buoy arrays name the flag of `T_20` `QT_5020`."""
 
-SCHEMES = {
-    scheme.name: scheme
-    for scheme in (
-        Scheme("argo", (1, 2), "argo reference table 2", r".+_adjusted_qc", "", (5, 8), (), (4,)),
-        _moored("oceansites", "oceansites"),
-        _moored("copernicus", "copernicus marine in ?situ"),
-        _moored("imos", "imos standard (flags|set using the iode)"),
-        Scheme("bom", ("Z",), "imos reference table f|bom .*(flags|procedure)"),
-        Scheme(
-            "seadatanet",
-            (1, 2),
-            "sdn:l20|seadatanet measurand",
-            r".+_seadatanet_qc",
-            position_and_time=(5, 8),
-            ascii_codes=True,
-        ),
-        Scheme("gtspp", (1, 2), "gtspp", r"(position|time)_quality_flag", "", (5, 8)),
-        Scheme(
-            "qartod",
-            (1,),
-            "qartod|sdn:l34|aggregate_quality_flag|_test_quality_flag",
-            r".*(_qc_agg|qartod_.*flag|_qartod_results)",
-            r"\b1=(pass|good)\w* 2=(not_evaluated|unknown)",
-        ),
-        Scheme("woce_bottle", (2,), "woce.*bottle", r"btlnbr_flag_w"),
-        Scheme("woce_ctd", (2,), "woce.*ctd", r"ctd.+_flag_w"),
-        Scheme("woce_sample", (2, 6), "woce", r".+_flag_w"),
-        Scheme("wod", (0,), "world ocean database", r".+_wod(profile)?flag"),
-        Scheme("odv", (0,), "ocean data view"),
-        Scheme(
-            "en4",
-            (1,),
-            r"\ben4\b",
-            r"(potm|psal|deph)_corrected_qc|profile_potm_qc",
-            position_and_time=(0, 2, 5, 8),
-            depth=(0, 2),
-        ),
-        Scheme("tao", (1, 2, 3), named=TAO_FLAG),  # highest, default and adjusted
-        Scheme("iquam", (5,), "iquam"),
-        Scheme("ghrsst", (4, 5), "ghrsst", "quality_level"),
-        # Adding 128 marks an observation that was kept out of the assimilation.
-        Scheme("nemo_feedback_profile", (0, 1, 2, 128, 129), "nemo feedback profile"),
-        Scheme(
-            "nemo_feedback",
-            (1, 129),
-            "nemo feedback|q where q =",
-            r"(potm|psal|sst|sss|sla|[uv]vel|iceconc|seaice)_level_qc",
-        ),
-        Scheme("ioda", (0,), "jedi preqc"),
-        Scheme("ufo", (0, 1), "jedi effectiveqc"),  # 1 passed, but was not assimilated
-        Scheme("class4", (0,), "class ?4"),
-        Scheme("screen", (0,), "oceanverify screen"),
-        _moored("zero_to_nine", meanings=r"\b1=good\w* 2=probably_good"),
-        Scheme(
-            "details",
-            None,
-            named=r"(l2p|iquam|original)_flags|qc_flags_.+"
-            r"|.+_(origflag|qc_flags|qc_tests|qc_executed|qartod_executed)",
-        ),
-    )
-}
+# fmt: off
+_TABLE = (
+    Scheme("argo", (1, 2), "argo reference table 2", r".+_adjusted_qc",
+           position_and_time=(5, 8), erased=(4,)),
+    _moored("oceansites", "oceansites"),
+    _moored("copernicus", "copernicus marine in ?situ"),
+    _moored("imos", "imos standard (flags|set using the iode)"),
+    Scheme("bom", ("Z",), "imos reference table f|bom .*(flags|procedure)"),
+    Scheme("seadatanet", (1, 2), "sdn:l20|seadatanet measurand", r".+_seadatanet_qc",
+           position_and_time=(5, 8), ascii_codes=True),
+    Scheme("gtspp", (1, 2), "gtspp", r"(position|time)_quality_flag", position_and_time=(5, 8)),
+    Scheme("qartod", (1,), "qartod|sdn:l34|aggregate_quality_flag|_test_quality_flag",
+           r".*(_qc_agg|qartod_.*flag|_qartod_results)",
+           r"\b1=(pass|good)\w* 2=(not_evaluated|unknown)"),
+    Scheme("woce_bottle", (2,), "woce.*bottle", r"btlnbr_flag_w"),
+    Scheme("woce_ctd", (2,), "woce.*ctd", r"ctd.+_flag_w"),
+    Scheme("woce_sample", (2, 6), "woce", r".+_flag_w"),
+    Scheme("wod", (0,), "world ocean database", r".+_wod(profile)?flag"),
+    Scheme("odv", (0,), "ocean data view"),
+    Scheme("en4", (1,), r"\ben4\b", r"(potm|psal|deph)_corrected_qc|profile_potm_qc",
+           position_and_time=(0, 2, 5, 8), depth=(0, 2)),
+    Scheme("tao", (1, 2, 3), named=TAO_FLAG),  # highest, default and adjusted
+    Scheme("iquam", (5,), "iquam"),
+    Scheme("ghrsst", (4, 5), "ghrsst", "quality_level"),
+    # Adding 128 marks an observation that was kept out of the assimilation.
+    Scheme("nemo_feedback_profile", (0, 1, 2, 128, 129), "nemo feedback profile"),
+    Scheme("nemo_feedback", (1, 129), "nemo feedback|q where q =",
+           r"(potm|psal|sst|sss|sla|[uv]vel|iceconc|seaice)_level_qc"),
+    Scheme("ioda", (0,), "jedi preqc"),
+    Scheme("ufo", (0, 1), "jedi effectiveqc"),  # 1 passed, but was not assimilated
+    Scheme("class4", (0,), "class ?4"),
+    Scheme("screen", (0,), "oceanverify screen"),
+    _moored("zero_to_nine", meanings=r"\b1=good\w* 2=probably_good"),
+    Scheme("details", None, named=r"(l2p|iquam|original)_flags|qc_flags_.+"
+           r"|.+_(origflag|qc_flags|qc_tests|qc_executed|qartod_executed)"),
+)
+# fmt: on
+SCHEMES = {scheme.name: scheme for scheme in _TABLE}
 STATUS = Scheme("status", None)
 """For a flag whose meanings describe a value, as "land" and "interpolated" do, but judge none."""
 
 _DECLARING = (
-    "conventions",
-    "Conventions",
-    "convention",
-    "quality_control_conventions",
-    "sdn_conventions_urn",
-    "standard_name",
+    *("conventions", "Conventions", "convention", "quality_control_conventions"),
+    *("sdn_conventions_urn", "standard_name"),
 )
 _ROLES = {
     "position": r"(position|lat|latitude|lon|longitude)_.+",
@@ -195,15 +170,14 @@ def _recognise(
         return SCHEMES["details"]
     words = [str(meaning).lower().replace("_", " ") for meaning in meanings]
     stated = _from_bits(words, masks) if masks else _from_values(words, values)
-    pairs = " ".join(f"{value}={word}" for value, word in zip(values, meanings, strict=False))
-    for clue, test, text in (
-        ("declared", re.search, declared),
-        ("named", re.fullmatch, name),
-        ("meanings", re.search, pairs.lower()),
-    ):
-        for scheme in SCHEMES.values():
-            if (pattern := getattr(scheme, clue)) and test(pattern, text):
-                return stated if stated and _contradicts(stated, scheme) else scheme
+    pairs = " ".join(map("{}={}".format, values, meanings)).lower()
+    known = (
+        next((row for row in _TABLE if row.declared and re.search(row.declared, declared)), None)
+        or next((row for row in _TABLE if row.named and re.fullmatch(row.named, name)), None)
+        or next((row for row in _TABLE if row.meanings and re.search(row.meanings, pairs)), None)
+    )
+    if known:
+        return stated if stated and _contradicts(stated, known) else known
     # `invalid_ice_mask_applied` tells how a value was made, and not how good it is.
     judges = any(re.search(f"{_GOOD}|{_BAD}", w) and not w.endswith("applied") for w in words)
     if words and not judges and not re.search(_QUALITY, f"{name} {declared}"):
@@ -215,13 +189,13 @@ def _from_values(meanings: list[str], values: tuple[Code, ...]) -> Scheme | None
     """The scheme that a flag's own meanings spell out, if any of them says good."""
     if len(meanings) != len(values):
         return None
-    unobjected = {
+    not_bad = {
         value: meaning
         for value, meaning in zip(values, meanings, strict=True)
         if not re.search(f"{_NEGATED}|{_BAD}", meaning)
     }
     good, stand_ins = (
-        tuple(value for value, meaning in unobjected.items() if re.search(pattern, meaning))
+        tuple(value for value, meaning in not_bad.items() if re.search(pattern, meaning))
         for pattern in (_GOOD, _STAND_IN)
     )
     return Scheme("meanings", good, position_and_time=stand_ins, depth=stand_ins) if good else None
@@ -233,7 +207,7 @@ def _from_bits(meanings: list[str], masks: tuple[Code, ...]) -> Scheme | None:
     bits = [mask for mask in masks if isinstance(mask, int)]
     if not are_failures or len(meanings) != len(bits):
         return None
-    return replace(STATUS, name="meanings", failing_bits=int(np.bitwise_or.reduce(bits)))
+    return Scheme("meanings", None, failing_bits=int(np.bitwise_or.reduce(bits)))
 
 
 def _contradicts(stated: Scheme, known: Scheme) -> bool:

@@ -28,6 +28,11 @@ def model(theta=THETA, salinity=35.0, depth=DEPTH):
     return xr.Dataset(variables, axes).transpose("depth", ...)
 
 
+def with_bed(columns, depth):
+    attrs = {"standard_name": "sea_floor_depth_below_geoid"}
+    return columns.assign(deptho=(("latitude", "longitude"), np.broadcast_to(depth, (3, 3)), attrs))
+
+
 def profiles(*casts):
     """Each cast is depths, potential temperatures, and the levels whose salinity is flagged."""
     depth, theta = (np.concatenate([cast[part] for cast in casts]) for part in (0, 1))
@@ -107,7 +112,7 @@ def test_mixed_layers_match_density_at_every_level(seed):
     salinity = 34 + np.cumsum(rng.normal(0, 0.004, shape), -1)
     theta[rng.random(shape) < 0.1] = np.nan
     theta[0, 0], theta[1, 1, 25:] = np.nan, np.nan
-    columns = model(theta, salinity, depth)
+    columns = with_bed(model(theta, salinity, depth), depth[-1])
     found = ov.derive(columns, "mixed_layer_depth")
     assert found[0, 0].isnull()
     for j, i in list(np.ndindex(3, 3))[1:]:
@@ -162,7 +167,6 @@ def test_profiles_that_cannot_tell_have_no_mixed_layer():
     without_20_m = 10 + 20 * 0.03 / (24.818152 - 24.765580)
     np.testing.assert_allclose(found, [24.27069, np.nan, np.nan, without_20_m], rtol=1e-5)
     assert ov.derive(casts, "mixed_layer_depth", qc=False)[3] < 11
-    assert (ov.derive(model(mixed), "mixed_layer_depth") == 100).all()
 
 
 @pytest.mark.parametrize("levels", [0, 1])
@@ -174,11 +178,17 @@ def test_a_day_with_next_to_no_levels_is_no_error(levels):
 
 def test_levels_that_end_above_the_bed_cannot_tell_either():
     mixed = model(np.full(6, 20.0))
-    bed = xr.DataArray(np.tile([110.0, 4000, 90], (3, 1)), mixed.so[0].drop_vars("depth").coords)
-    bed.attrs["standard_name"] = "sea_floor_depth_below_geoid"
-    cut = mixed.where((mixed.depth < 90) | (mixed.longitude < -29)).assign(deptho=bed)
-    np.testing.assert_array_equal(ov.derive(cut, "mixed_layer_depth")[0], [100, np.nan, 50])
-    assert ov.derive(mixed.isel(depth=[0, 1]), "mixed_layer_depth").isnull().all()
+    cut = mixed.where((mixed.depth < 90) | (mixed.longitude < -29))
+    for columns, expected in ((with_bed(cut, [110, 4000, 90]), 100), (cut, np.nan)):
+        found = ov.derive(columns, "mixed_layer_depth")
+        np.testing.assert_array_equal(found[0], [expected, np.nan, 50])
+
+
+def test_a_field_of_depths_that_ends_above_the_bed_cannot_tell_either():
+    mixed = model(np.full(6, 20.0))
+    field = mixed.assign_coords(z=(mixed.depth + 0 * mixed.so).assign_attrs(units="m", axis="Z"))
+    columns = with_bed(field.drop_vars("depth").rename_dims(depth="k"), [110, 4000, 90])
+    np.testing.assert_array_equal(ov.derive(columns, "mixed_layer_depth")[0], [100, np.nan, 100])
 
 
 def test_terrain_following_levels():

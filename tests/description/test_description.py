@@ -105,6 +105,7 @@ def test_halo_columns_and_the_fold_are_repeats():
     repeated = description_of(field(lat=(("y", "x"), lat), lon=(("y", "x"), lon))).repeated
     assert_array_equal(~repeated.values, np.pad(np.ones((3, 12), bool), [(0, 1), (1, 1)]))
     assert_array_equal(description_of(field(lat=LAT, lon=[0.0, 180, 360])).repeated, [0, 0, 1])
+    assert_array_equal(description_of(field(lat=LAT, lon=lon[0])).repeated, [1, *[0] * 12, 1])
     assert description_of(field(lat=(("y", "x"), Y), lon=(("y", "x"), X))).repeated is None
 
 
@@ -202,6 +203,47 @@ def test_layers_are_no_depths(name, values, attrs):
     for array in (layered, layered.drop_vars(name)):
         with pytest.raises(DescriptionError, match="depth="):
             description_of(array).depths()
+
+
+@pytest.mark.parametrize(
+    ("coords", "is_level"),
+    [
+        ({"k": 40}, True),
+        ({"kk": [40.0]}, True),
+        ({"slab": ((), 50.5, {"units": "m"})}, True),
+        ({"isopycnal": ((), 26.5, {"units": "kg m-3"})}, True),
+        ({"k": 0}, False),
+        ({"year": 2020, "run": 3, "quantile": 0.5, "spatial_ref": 0}, False),
+        ({"job": ((), 40, {"long_name": "number of the job"})}, False),
+    ],
+)
+def test_a_lone_number_beside_a_map_may_be_its_level(coords, is_level):
+    vertical = description_of(field("thetao", lat=LAT, lon=LON, **coords)).vertical
+    assert (vertical is not None and vertical.kind == "layers") == is_level
+    for name in ("sst", "zos", "mlotst"):
+        assert description_of(field(name, lat=LAT, lon=LON, **coords)).vertical is None
+
+
+def test_levels_that_may_count_from_the_bed_are_refused():
+    heights = "z", [1.0, 30], {"units": "m", "positive": "up", "long_name": "height above bed"}
+    with pytest.raises(DescriptionError, match="up from the bed"):
+        description_of(field(z=heights)).depths()
+    sigma = field(siglay=("siglay", [0.2, 0.8], {"positive": "up"}), h=9.0, zeta=0.0)
+    with pytest.raises(DescriptionError, match="count from the bed"):
+        description_of(sigma).vertical.fractions  # noqa: B018
+
+
+@pytest.mark.parametrize(("units", "bed"), [("ft", 100 / 0.3048), ("centimeters", 1e4)])
+def test_the_terms_of_levels_may_be_in_any_unit_of_length(units, bed):
+    sigma = field(siglay=[-0.2, -0.8], h=((), bed, {"units": units}), zeta=0.0)
+    assert_allclose(description_of(sigma).depths(), [20, 80])
+
+
+def test_a_hole_between_two_regions_has_no_area():
+    whole = field(lat=np.arange(-85.0, 90, 10), lon=[0.0, 10])
+    poles = abs(whole.lat) > 60
+    expected = description_of(whole).cell_area()[poles.values]
+    assert_allclose(description_of(whole[poles]).cell_area(), expected)
 
 
 def test_a_bathymetry_is_no_depth():
@@ -349,6 +391,32 @@ def test_zeros_that_are_values():
         refuse_zero_patches(values, "uo")
 
 
+def test_a_few_zeros_beside_missing_land():
+    x, y = np.meshgrid(np.linspace(-1, 1, 40), np.linspace(-1, 1, 30))
+    current = np.random.default_rng(0).normal(size=x.shape)
+    island, coast = (abs(x) < 0.1) & (abs(y) < 0.11), y == -1
+    river = 35 * np.maximum(np.hypot(x, y) - 0.13, 0)
+    for values in (np.where(island, 0, 15 + x), np.where(island, 0, current)):
+        with pytest.raises(DescriptionError, match="land=0"):
+            refuse_zero_patches(np.where(x > 0.9, np.nan, values), "a")
+    for values in (np.where(coast, 0, 3 + current / 9), river):
+        assert (values == 0).sum() > 9
+        refuse_zero_patches(np.where(x > 0.9, np.nan, values), "a")
+
+
+@pytest.mark.parametrize(
+    ("name", "attrs", "on_land"),
+    [
+        ("land", {"long_name": "Land cover (1=land, 0=sea)"}, 1),
+        ("sftlf", named("land_area_fraction"), 100),
+    ],
+)
+def test_the_land_of_an_atmospheric_model(name, attrs, on_land):
+    mask = ("lat", "lon"), on_land * (X > 13), attrs
+    dataset = field(lat=LAT, lon=LON).to_dataset().assign({name: mask})
+    assert_array_equal(described(dataset, "a").sea()[0], X < 14)
+
+
 # Meshes
 
 
@@ -429,6 +497,9 @@ _DATUM = "water_surface_height_above_reference_datum"
         ),
         ("sea_water_x_velocity", "eastward_sea_water_velocity", None),
         ({}, "sea_water_temperature", None),
+        ({"long_name": "wave direction (towards)"}, "sea_surface_wave_from_direction", "half_turn"),
+        ({"long_name": "wave direction"}, "sea_surface_wave_from_direction", None),
+        ({"long_name": "Temperature at 100 m"}, "sea_water_temperature", None),
     ],
 )
 def test_conversions(forecast, observed, conversion):
@@ -444,6 +515,9 @@ def test_conversions(forecast, observed, conversion):
         ("eastward_sea_ice_velocity", "northward_sea_ice_velocity"),
         ("sea_water_potential_temperature_at_sea_floor", "sea_surface_temperature"),
         ("air_temperature", "sea_surface_temperature"),
+        ({"long_name": "Bottom Temperature"}, "sea_water_temperature"),
+        ({"long_name": "Temperature at 100 m"}, "sea_surface_temperature"),
+        ({"long_name": "wave direction"}, "sea_surface_wave_to_direction"),
         ("sea_surface_wave_from_direction", "wind_from_direction"),
         ("sea_surface_height_above_geoid", _DATUM),
         (named(_DATUM, datum="NAVD88"), named(_DATUM, datum="MLLW")),
@@ -521,6 +595,16 @@ def _at_36_west(date):
 
 def test_a_grid_may_count_degrees_west():
     assert_allclose(ov.pair(_meridians("degrees_west"), _at_36_west("2020-01-01")).forecast, [11])
+
+
+@pytest.mark.parametrize(
+    ("stated", "true"),
+    [("degrees_west", "degrees_east"), ("radians", "degrees"), ("", "degrees_west")],
+)
+def test_declared_units_of_a_position_replace_the_file_s(stated, true):
+    declared = declare(attach(_meridians(stated)), longitude=("lon", true))
+    sign = -1 if true == "degrees_west" else 1
+    assert_allclose(declared.lon, sign * np.arange(0.0, 360, 10))
 
 
 def test_a_file_dated_only_by_its_start_does_not_stand_for_all_times(tmp_path):
