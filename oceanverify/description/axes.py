@@ -249,7 +249,7 @@ def is_pressure(name: Hashable, attrs: Attributes) -> bool:
 
 
 def may_be_a_level(name: Hashable, variable: xr.Variable) -> bool:
-    """Whether a coordinate is one depth, density or whole number, such as `k=40`, of no known use."""
+    """Whether a coordinate is one depth, density or whole number, such as `k=40`, with no role."""
     attrs, lower = variable.attrs, str(name).lower()
     if variable.size != 1 or variable.dtype.kind not in "fiu" or attrs.keys() & _EXPLAINING:
         return False

@@ -593,8 +593,9 @@ def _at_36_west(date):
     return xr.DataArray([11.0], {name: ("obs", v) for name, v in place.items()}, "obs", "sst")
 
 
-def test_a_grid_may_count_degrees_west():
-    assert_allclose(ov.pair(_meridians("degrees_west"), _at_36_west("2020-01-01")).forecast, [11])
+@pytest.mark.parametrize(("units", "sign"), [("degrees_west", -1), ("degreeW", -1), ("degrees", 1)])
+def test_a_grid_may_count_degrees_west(units, sign):
+    assert_allclose(attach(_meridians(units)).lon, sign * np.arange(0.0, 360, 10))
 
 
 @pytest.mark.parametrize(
