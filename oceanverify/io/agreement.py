@@ -69,9 +69,6 @@ def _check_units(name: str, attrs_by_path: Mapping[str, Attrs]) -> None:
             )
 
 
-check_units = _check_units
-
-
 def sample(field: Field) -> np.ndarray:
     """All the values of a modest variable, and a slice through the middle of a large one."""
     key: list[int] = []
