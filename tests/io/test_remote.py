@@ -1,6 +1,9 @@
 """URLs, against a server on loopback that speaks HTTP and as much of S3 as reading needs."""
 
+import json
 import pickle
+import subprocess
+import sys
 import threading
 import traceback
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -188,18 +191,44 @@ def test_an_absent_changed_or_textual_file(server, field):
     xr.testing.assert_equal(open_dataset(f"{server.url}/chunked.nc"), field + 1)
 
 
-def test_s3(server, field, monkeypatch):
+@pytest.fixture
+def s3_options(server, monkeypatch):
     pytest.importorskip("s3fs")
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    (server.folder / "bucket").mkdir()
     options = {"endpoint_url": server.url, "key": "dummy", "secret": SECRET}
-    options["client_kwargs"] = {"region_name": "us-east-1"}
-    (bucket := server.folder / "bucket").mkdir()
+    return options | {"client_kwargs": {"region_name": "us-east-1"}}
+
+
+def test_a_batch_run_on_s3(server, field, s3_options):
+    field["sst"].attrs["units"] = "degC"
+    for day in range(6):
+        path = server.folder / f"bucket/1970010{day + 1}.nc"
+        (field.isel(time=[day]) + day).to_netcdf(path, **chunked(zlib=True))
+    field.to_zarr(server.folder / "bucket/seen.zarr", consolidated=False)
+    config = {
+        "models": {"model": {"files": "s3://bucket/%Y%m%d.nc", "storage_options": s3_options}},
+        "observations": {"map": {"files": "s3://bucket/seen.zarr", "storage_options": s3_options}},
+        "period": {"start": "1970-01-01", "end": "1970-01-06"},
+        "cases": {"sst": {"intervals": False}},
+    }
+    (server.folder / "config.yaml").write_text(json.dumps(config))
+    command = [sys.executable, "-m", "oceanverify", "run", "config.yaml", "--no-report"]
+    subprocess.run(command, cwd=server.folder, check=True, timeout=300)
+    results = server.folder / "results"
+    bias = xr.load_dataset(results / "sst/daily.nc")["bias"]
+    np.testing.assert_allclose(bias.squeeze(), range(6), atol=1e-9)
+    assert not [p for p in results.rglob("*") if p.is_file() and SECRET.encode() in p.read_bytes()]
+
+
+def test_s3(server, field, s3_options):
+    bucket = server.folder / "bucket"
     for day in range(6):
         field.isel(time=[day]).to_netcdf(bucket / f"{day}.nc", **chunked(zlib=True))
     field.to_zarr(bucket / "store", consolidated=False)
     for url in ("s3://bucket/*.nc", "s3://bucket/store"):
-        found = open_dataset(url, storage_options=options)
+        found = open_dataset(url, storage_options=s3_options)
         server.faults = ["truncated", "short"]
         xr.testing.assert_equal(found, field)
         assert SECRET not in str(dict(found["sst"].data.dask))
