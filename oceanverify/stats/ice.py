@@ -85,6 +85,11 @@ def _areas(sample: Sample) -> xr.Variable:
             f" these lie along {list(observed.sizes)} with neither."
         )
     areas = observed.cell_area().to_base_variable()
+    if is_given and not units_of(areas.attrs):
+        raise ValueError(
+            "The ice edge needs true areas, and these cell areas have no units. Give their"
+            " coordinate a `units` attribute, such as 'm2' or 'km2'."
+        )
     return areas.astype(np.float64) * conversion(units_of(areas.attrs) or "m2", "km2")[0]
 
 

@@ -35,6 +35,9 @@ def grid_of(observed: Description, score: str) -> Grid:
         )
     position, columns = observed.position, slice(0, observed.sizes[dims[1]])
     if position is None or not position.is_on_earth:
+        for dim in dims:
+            if dim in observed.coords and observed.coords[dim].dtype.kind in "fiu":
+                _refuse_jumps(np.diff(observed.coords[dim].values.astype(float)), dim, score)
         return Grid(dims, columns, False)
     if (repeated := observed.repeated) is not None and dims[1] in repeated.dims:
         others = [dim for dim in repeated.dims if dim != dims[1]]

@@ -19,7 +19,7 @@ from oceanverify.chunks import each_chunk, load_coordinate
 from oceanverify.description import axis_kind, bounds_of, quantity_of
 from oceanverify.engine.options import is_streamed
 from oceanverify.engine.pairs import KEPT_APART, OVERLAPPING, Pairs, SavedMoments, Scorable
-from oceanverify.engine.passes import setting_of
+from oceanverify.engine.passes import PER_MAP, setting_of
 from oceanverify.engine.sample import BUILT_IN, Sample
 from oceanverify.pairing import FLOAT32_ROUNDING, same_positions
 
@@ -110,6 +110,12 @@ def refuse_unlike(first: xr.Dataset, other: xr.Dataset) -> None:
                 f"These moments were made with different settings, and cannot be merged: {name} is"
                 f" {ours.get(name)!r} in one and {theirs.get(name)!r} in another."
             )
+    models = [{*part["model"].values} if "model" in part.dims else set() for part in (first, other)]
+    if models[0] != models[1] and models[0] & models[1]:
+        raise ValueError(
+            f"Only some of these moments have the model {min(models[0] ^ models[1])!s}, so the"
+            " models would not share their sample. Select those that all the parts have."
+        )
     for sums in first.data_vars.values():
         for dim in {*sums.dims} - {*first["n"].dims, *sums.attrs.get(OPEN_AXES, "").split()}:
             if not first.variables[dim].equals(other.variables[dim]):
@@ -233,8 +239,11 @@ def union(parts: Sequence[xr.Dataset]) -> Attrs:
     return {**known, **parts[0].attrs, **period}
 
 
-def refuse_overlap(parts: Sequence[xr.Dataset]) -> None:
-    """Raise if two parts share both a time and a place."""
+def refuse_overlap(parts: Sequence[xr.Dataset], allow_overlap: bool) -> None:
+    """Raise if two parts share a time and a place; or, for the ice edge, are parts of one map."""
+    is_per_map = any(PER_MAP in each.attrs for each in parts[0].variables.values())
+    if allow_overlap and not is_per_map:
+        return
     spans = [_spans(SavedMoments(part)) for part in parts]
     shared = {
         (i, j): "the same data"
@@ -248,7 +257,12 @@ def refuse_overlap(parts: Sequence[xr.Dataset]) -> None:
             shared.setdefault((min(i, j), max(i, j)), _date(start))
         open_until[i] = max(end, open_until.get(i, end))
     for (i, j), what in shared.items():
-        if _meet(parts[i], parts[j]):
+        if is_per_map and _ranges_are_apart(parts[i], parts[j]):
+            raise ValueError(
+                f"Parts {i} and {j} are different areas, and errors of the ice edge belong to whole"
+                " maps. Join the pairs of those areas before making their moments."
+            )
+        if not allow_overlap and _meet(parts[i], parts[j]):
             raise ValueError(
                 f"Parts {i} and {j} both cover {what}, which would be counted twice. If they hold"
                 " different observations of one period, pass allow_overlap=True."
@@ -259,25 +273,28 @@ def _same(first: xr.Dataset, second: xr.Dataset) -> bool:
     return first is second or (not first.chunks and not second.chunks and first.equals(second))
 
 
-def _apart(name: str, first: list[float], second: list[float]) -> bool:
-    turns = (-360, 0, 360) if axis_kind(name, xr.Variable((), 0.0)) == "longitude" else (0,)
-    slack = FLOAT32_ROUNDING * max(map(abs, first + second))
-    return all(
-        first[0] + turn > second[1] + slack or second[0] > first[1] + turn + slack for turn in turns
-    )
+def _ranges_are_apart(first: xr.Dataset, second: xr.Dataset) -> bool:
+    ours, theirs = _ranges(first), _ranges(second)
+    for name in ours.keys() & theirs.keys():
+        (low, high), (start, end) = ours[name], theirs[name]
+        turns = (-360, 0, 360) if axis_kind(name, xr.Variable((), 0.0)) == "longitude" else (0,)
+        slack = FLOAT32_ROUNDING * max(map(abs, (low, high, start, end)))
+        if all(low + turn > end + slack or start > high + turn + slack for turn in turns):
+            return True
+    return False
 
 
 def _meet(first: xr.Dataset, second: xr.Dataset) -> bool:
     """Whether two parts overlap along every axis other than time."""
-    ours, theirs = _ranges(first), _ranges(second)
-    if any(_apart(name, ours[name], theirs[name]) for name in ours if name in theirs):
+    if _ranges_are_apart(first, second):
         return False
+    ranged = _ranges(first)
     for name, own in first.coords.variables.items():
         if name not in second.coords or is_datetime(own):
             continue
         if name in first.indexes and name in second.indexes:
             if not first.indexes[name].isin(second.indexes[name]).any():
                 return False
-        elif not own.ndim and name not in ours and not own.equals(second.variables[name]):
+        elif not own.ndim and name not in ranged and not own.equals(second.variables[name]):
             return False  # each was selected at another label
     return True

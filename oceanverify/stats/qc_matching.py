@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from oceanverify.cf.calendars import is_datetime
 from oceanverify.chunks import each_chunk, load_coordinate
 from oceanverify.deferred import elementwise, take
 from oceanverify.description import Description
@@ -29,6 +30,7 @@ def carriers(first: Pairs, second: Pairs) -> tuple[Carry, Carry]:
     kept = {*KEPT_DIMS, *first.kept_by_default}
     dims = [[dim for dim in side.sizes if dim not in kept] for side in sides]
     if not all(side.is_points and len(own) == 1 for side, own in zip(sides, dims, strict=True)):
+        _refuse_other_stations(first, second)
         if first.sizes == second.sizes and _are_equal(_grid_of(first), _grid_of(second)):
             return _unmoved, _unmoved
         return _between_grids(first, sides[1]), _between_grids(second, sides[0])
@@ -52,6 +54,19 @@ def _unmoved(values: xr.Variable, outside: bool | None) -> xr.Variable:
 
 def _are_equal(ours: Columns, theirs: Columns) -> bool:
     return ours.keys() == theirs.keys() and all(ours[name].equals(theirs[name]) for name in ours)
+
+
+def _refuse_other_stations(first: Pairs, second: Pairs) -> None:
+    """A dimension without an index is matched by order, so the names along it must agree."""
+    for name, own in first.coords.items():
+        is_name = own.ndim == 1 and (name == "platform" or own.dtype.kind in "OSU")
+        if not is_name or own.dims[0] in first.coords or name not in second.coords:
+            continue
+        if not is_datetime(own) and not own.equals(second.coords[name]):
+            raise ValueError(
+                f"The two sets differ in {name!r}. To match them by it, make it their dimension:"
+                f" pairs.swap_dims({own.dims[0]}={name!r})."
+            )
 
 
 def _grid_of(pairs: Pairs) -> Columns:

@@ -151,8 +151,7 @@ def merge_moments(
     datasets = _with_common_contents([SavedMoments(cast(xr.Dataset, p)).dataset for p in given])
     for part in datasets[1:]:
         merging.refuse_unlike(datasets[0], part)
-    if not allow_overlap:
-        merging.refuse_overlap(datasets)
+    merging.refuse_overlap(datasets, allow_overlap)
     attrs = merging.union(datasets)
     if (stacked := _side_by_side(datasets)) is not None:
         return stacked.assign_attrs(attrs)

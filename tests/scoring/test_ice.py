@@ -114,3 +114,15 @@ def test_two_real_algorithms_on_true_areas(data):
     over, under = area[(f >= 15) & (o < 15)].sum(), area[(f < 15) & (o >= 15)].sum()
     assert float(found.overestimate) == pytest.approx(over, rel=0.01)
     assert float(found.underestimate) == pytest.approx(under, rel=0.01)
+
+
+def test_areas_of_unknown_units_are_refused():
+    with pytest.raises(ValueError, match="no units"):
+        worked().drop_attrs().verify.iiee()
+
+
+@pytest.mark.parametrize("allow_overlap", [False, True])
+def test_the_halves_of_a_map_are_not_averaged(allow_overlap):
+    halves = (polar_caps([73]).isel(lon=half) for half in (slice(18), slice(18, None)))
+    with pytest.raises(ValueError, match="different areas"):
+        ov.merge_moments([h.verify.moments(["iiee"]) for h in halves], allow_overlap=allow_overlap)

@@ -119,3 +119,10 @@ def test_what_is_no_grid_is_refused():
         pairs.stack(obs=["lat", "lon"]).reset_index("obs").verify.fss(0.5, 3)
     with pytest.raises(ValueError, match="out of order or have a hole"):
         pairs.assign_coords(lon=np.r_[0:6, 354:360] * 1.0).verify.fss(0.5, 3)
+
+
+def test_columns_out_of_order_are_no_neighbours_off_the_earth_either():
+    pairs = xr.Dataset(dict.fromkeys(["forecast", "observation"], (("y", "x"), np.eye(4))))
+    assert pairs.assign_coords(x=[3, 2, 1, 0]).verify.fss(0.5, 3) == 1
+    with pytest.raises(ValueError, match="out of order"):
+        pairs.assign_coords(x=[0, 2, 1, 3]).verify.fss(0.5, 3)

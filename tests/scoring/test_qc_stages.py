@@ -156,3 +156,13 @@ def test_lazy_vintages_are_matched_chunk_by_chunk(is_argo, monkeypatch):
     found = ov.compare_qc(realtime.chunk(29), delayed.chunk(26), ["n", "bias"]).compute()
     found = found.sel(realtime_flag=[1, 5], delayed_flag=[1, 5])
     xr.testing.assert_allclose(found, expected)
+
+
+def test_stations_are_matched_by_name_or_refused():
+    coords = {"time": np.arange(2).astype("M8[D]"), "name": ("station", ["a", "b"])}
+    realtime = xr.Dataset({"error": (("time", "station"), [[1.0, 5], [1, 5]])}, coords)
+    delayed = realtime.where(realtime["name"] == "a").isel(station=[1, 0])
+    with pytest.raises(ValueError, match="swap_dims"):
+        ov.compare_qc(realtime, delayed)
+    result = ov.compare_qc(*(side.swap_dims(station="name") for side in (realtime, delayed)))
+    assert result.bias.values.tolist() == [3, 1, 1, 1, 1, 1]

@@ -219,3 +219,11 @@ def test_overlapping_regions_are_not_pooled(pairs):
     assert moments.verify.n().dims == ("region",)
     with pytest.raises(ValueError, match="overlap"):
         moments.verify.n("region")
+
+
+def test_models_keep_their_shared_sample(pairs):
+    first, second = halves(pairs.assign(forecast=pairs.forecast.expand_dims(model=["a", "b"])))
+    merged = ov.merge_moments([first.verify.moments(), second.isel(model=[1, 0]).verify.moments()])
+    assert (merged.n == pairs.verify.n()).all()
+    with pytest.raises(ValueError, match="Only some of these moments have the model b"):
+        ov.merge_moments([first.verify.moments(), second.isel(model=[0]).verify.moments()])
