@@ -6,10 +6,8 @@ those. A visit is a repeat if another has the same values throughout, or if it i
 and another file holds a more processed version.
 """
 
-import tempfile
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 
 import numpy as np
 import pandas as pd
@@ -19,15 +17,10 @@ from oceanverify.io.points import Points, join
 from oceanverify.io.samples import RUN, starts_of
 from oceanverify.qc import is_flag
 
-Period = tuple[np.datetime64, np.datetime64]
-"""The first time and the last; NaT if there is none."""
-
 PLACE = ("time", "latitude", "longitude")
 ARGO_LABELS = ("platform", "cycle", "data_mode", "raw_pressure")
 LARGEST_CLOCK_ERROR = np.timedelta64(5, "D")
 """Delayed mode can correct a profile's time. Further apart, a cycle's number was used twice."""
-MOST_KEYS_HELD = 2**21
-NO_KEYS = np.zeros(0, "u8")
 
 
 @dataclass(frozen=True)
@@ -59,16 +52,6 @@ class Repeats:
 
 
 @dataclass(frozen=True)
-class Findings:
-    """What the search for repeats learnt of one part."""
-
-    repeats: Repeats
-    period: Period | None
-    are_distinct: bool
-    """True only if none of its samples has the time, position and depth of any other."""
-
-
-@dataclass(frozen=True)
 class Visits:
     """Some points, and the sample at which each of their visits starts."""
 
@@ -80,7 +63,7 @@ class Visits:
         is_start, run_starts = np.zeros(points.count, bool), starts_of(points.runs)
         is_start[0] = True
         is_start[run_starts[1:]] = points.ranks[1:] != points.ranks[:-1]
-        labels = ("cycle", "direction", "data_mode") if _is_argo(points) else ()
+        labels = ("cycle", "direction", "data_mode") if is_argo(points) else ()
         for name in {*points.varying()} & {*PLACE, *labels}:
             values = points.variables[name].values
             if RUN in points.variables[name].dims:
@@ -132,7 +115,7 @@ class Visits:
         if "depth" not in (names := self.points.varying()):
             return self.place_keys()
         keys = _digest([self.place_keys(), _bits(self.first("depth"))])
-        if not _is_argo(self.points):
+        if not is_argo(self.points):
             return keys
         # Without its direction, only its time tells a profile from the other of its cycle.
         identity = ("platform", "cycle", "direction" if "direction" in names else "time")
@@ -149,10 +132,10 @@ class Visits:
         if not _turns_back(depth, is_start):
             return True
         keys = _digest([np.cumsum(is_start).view("u8"), _bits(depth)])
-        return not _repeated(np.sort(keys[~np.isnan(depth)])).size
+        return pd.Index(keys[~np.isnan(depth)]).is_unique
 
 
-def _is_argo(points: Points) -> bool:
+def is_argo(points: Points) -> bool:
     return {*points.varying()} >= {*ARGO_LABELS}
 
 
@@ -184,145 +167,8 @@ def _hash(arrays: Iterable[np.ndarray]) -> np.ndarray:
     return _digest(pd.util.hash_array(np.where(pd.isna(row), 0, _bits(row))) for row in rows)
 
 
-def _repeated(ordered: np.ndarray) -> np.ndarray:
-    """The keys that occur more than once."""
-    return np.unique(ordered[1:][ordered[1:] == ordered[:-1]])
-
-
-def _is_among(keys: np.ndarray, ordered: np.ndarray) -> np.ndarray:
-    """As `np.isin`, which overflows on such large integers in NumPy 2.0."""
-    if not ordered.size:
-        return np.zeros(keys.shape, bool)
-    return ordered.take(np.searchsorted(ordered, keys), mode="clip") == keys
-
-
 @dataclass(frozen=True)
-class Fingerprint:
-    """All that the search for repeats needs to know of one part. Its keys are sorted."""
-
-    period: Period | None
-    """None for times of another calendar, or for none."""
-    place_keys: np.ndarray
-    keys: np.ndarray
-    """Empty if the keys of the places stand for them."""
-    has_distinct_depths: bool = False
-    is_argo: bool = False
-
-    @classmethod
-    def of(cls, points: Points) -> "Fingerprint":
-        names, period = points.varying(), None
-        if "time" in names and (times := points.variables["time"].values).dtype.kind == "M":
-            period = _period(times)
-        # Pairs are left as they were saved.
-        if not (points.count and {*names} >= {*PLACE}) or "forecast" in names:
-            return cls(period, NO_KEYS, NO_KEYS)
-        visits, is_argo = Visits.of(points), _is_argo(points)
-        are_located = visits.are_located()
-        located = slice(None) if are_located.all() else are_located
-        place_keys, keys = visits.place_keys()[located], NO_KEYS
-        place_keys.sort()
-        if "depth" in names:
-            keys = np.sort(visits.keys()[slice(None) if is_argo else located])
-        return cls(period, place_keys, keys, visits.have_distinct_depths(), is_argo)
-
-
-def _period(times: np.ndarray) -> Period:
-    """As integers, the extremes are found many times sooner. NaT is the lowest integer."""
-    numbers = times.view("i8")
-    if numbers.size and np.isnat(times[numbers.argmin()]):
-        numbers = numbers[~np.isnat(times)]
-    if not numbers.size:
-        return np.datetime64("NaT", "ns"), np.datetime64("NaT", "ns")
-    return numbers.min().view(times.dtype), numbers.max().view(times.dtype)
-
-
-class _KeyStore:
-    """The sorted keys of each part: in memory while they are few, and then on disk."""
-
-    def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(8 * MOST_KEYS_HELD)  # noqa: SIM115
-        self._edges: list[np.ndarray] = []
-        """For each part, where in the file its keys reach each 256th of all possible keys."""
-        self._repeated = [NO_KEYS]
-
-    def add(self, keys: np.ndarray) -> None:
-        shares = np.searchsorted(keys, np.arange(256, dtype="u8") << np.uint64(56))
-        self._edges.append(self._file.tell() // 8 + np.append(shares, keys.size))
-        self._repeated.append(_repeated(keys))
-        self._file.write(keys.data)
-
-    def _read(self, part: int, start: int = 0, stop: int = 256) -> np.ndarray:
-        first, last = self._edges[part][[start, stop]]
-        self._file.seek(8 * first)
-        return np.frombuffer(self._file.read(8 * (last - first)), "u8")
-
-    def shared(self, compared: Sequence[int]) -> tuple[np.ndarray, list[bool]]:
-        """The keys that occur twice in one part or in `compared`, and which parts have any."""
-        with self._file:
-            count = sum(self._edges[part][-1] - self._edges[part][0] for part in compared)
-            steps = min(-(-count // MOST_KEYS_HELD), 256)
-            for start, stop in pairwise(np.linspace(0, 256, steps + 1).astype(int)):
-                keys = np.concatenate([self._read(part, start, stop) for part in compared])
-                self._repeated.append(_repeated(np.sort(keys)))
-            found = np.unique(np.concatenate(self._repeated))
-            parts = range(len(self._edges))
-            return found, [
-                bool(found.size and _is_among(found, self._read(p)).any()) for p in parts
-            ]
-
-
-class RepeatSearch:
-    """Finds the repeats among any number of parts, with memory only for those that may repeat."""
-
-    def __init__(self) -> None:
-        self._place_keys, self._keys = _KeyStore(), _KeyStore()
-        self._parts: list[Fingerprint] = []
-        self._has_keys: list[bool] = []
-
-    def add(self, part: Fingerprint) -> None:
-        self._place_keys.add(part.place_keys)
-        self._keys.add(part.keys)
-        self._has_keys.append(part.keys.size > 0)
-        self._parts.append(replace(part, place_keys=NO_KEYS, keys=NO_KEYS))
-
-    def finish(self, read: Callable[[int], Points]) -> list[Findings]:
-        """`read` gives a part's points again, which is needed only if it shares a key."""
-        overlapping = _overlapping([part.period for part in self._parts])
-        shared_places, shares_place = self._place_keys.shared(overlapping)
-        # A later version of an Argo profile may have another time.
-        is_argo = any(part.is_argo for part in self._parts)
-        shared, shares_key = self._keys.shared(range(len(self._parts)) if is_argo else overlapping)
-        suspects = {
-            number: _Suspects.of(read(number), shared if has_keys else shared_places)
-            for number, has_keys in enumerate(self._has_keys)
-            if (shares_key if has_keys else shares_place)[number]
-        }
-        repeats = dict(zip(suspects, _find_repeats(list(suspects.values())), strict=True))
-        return [
-            Findings(
-                repeats.get(number, Repeats()),
-                part.period,
-                are_distinct=part.has_distinct_depths and not shares_place[number],
-            )
-            for number, part in enumerate(self._parts)
-        ]
-
-
-def _overlapping(periods: list[Period | None]) -> Sequence[int]:
-    """The parts whose periods meet another's."""
-    if len(periods) < 2:
-        return []
-    if None in periods:
-        return range(len(periods))
-    first, last = np.array(periods, "M8[ns]").T
-    order = np.argsort(first)
-    meets_earlier = first[order][1:] <= np.fmax.accumulate(last[order])[:-1]
-    meets_next = first[order][1:] <= last[order][:-1]
-    return order[np.append(False, meets_earlier) | np.append(meets_next, False)].tolist()
-
-
-@dataclass(frozen=True)
-class _Suspects:
+class Suspects:
     """The visits of one part that share their key with another visit."""
 
     samples: np.ndarray
@@ -332,15 +178,15 @@ class _Suspects:
     keys: np.ndarray
 
     @classmethod
-    def of(cls, points: Points, shared: np.ndarray) -> "_Suspects":
+    def of(cls, points: Points, shared: np.ndarray) -> "Suspects":
         visits = Visits.of(points)
         keys = visits.keys()
-        chosen = np.flatnonzero(_is_among(keys, shared))
+        chosen = np.flatnonzero(pd.Index(keys).isin(shared))
         samples = visits.samples(chosen)
         return cls(samples, points.take(samples), visits.sizes[chosen], keys[chosen])
 
 
-def _find_repeats(suspects: list[_Suspects]) -> list[Repeats]:
+def find_repeats(suspects: list[Suspects]) -> list[Repeats]:
     """For each part, by the numbers of its own samples."""
     if not suspects:
         return []
@@ -394,7 +240,7 @@ def _superseded(visits: Visits, table: pd.DataFrame) -> tuple[pd.DataFrame, np.n
     biogeochemical files hold different parameters of one profile.
     """
     points = visits.points
-    if not _is_argo(points):
+    if not is_argo(points):
         return pd.DataFrame(index=table.index), np.zeros(len(table), bool)
     pressure = points.values("raw_pressure")
     table = table.assign(

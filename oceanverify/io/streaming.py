@@ -17,7 +17,8 @@ from oceanverify.chunks.reading import lazy_columns
 from oceanverify.io.parts import HANDY_SIZE, OpenPart, Part, ahead
 from oceanverify.io.point_axes import AXES, LABELS
 from oceanverify.io.points import Points, join, joined_values
-from oceanverify.io.repeats import Findings, Fingerprint, RepeatSearch
+from oceanverify.io.repeat_search import Keys, RepeatSearch, Survey
+from oceanverify.io.repeats import Repeats
 from oceanverify.io.samples import RUN
 from oceanverify.io.storage.remote import CONCURRENT_REQUESTS
 
@@ -33,8 +34,8 @@ def gather(opened: Iterator[OpenPart], is_lazy: bool | None) -> xr.Dataset:
     first = next(opened)
     threads = CONCURRENT_REQUESTS if first.part.is_remote else min(thread_count(), MOST_THREADS)
     search, parts, counts, held, examples = RepeatSearch(), [], [], [], list[Points]()
-    for part, points, fingerprint in ahead(_read, chain([first], opened), threads):
-        search.add(fingerprint)
+    for part, points, survey, keys in ahead(_read, chain([first], opened), threads):
+        search.add(survey, keys)
         parts.append(part)
         counts.append(points.count)
         examples.append(points.example())
@@ -44,23 +45,24 @@ def gather(opened: Iterator[OpenPart], is_lazy: bool | None) -> xr.Dataset:
             is_lazy = True
         held = [] if is_lazy else [*held, points]
     example = join(examples).example()
-    findings = search.finish(held.__getitem__ if held else lambda number: parts[number].read())
+    found = search.finish(held.__getitem__ if held else lambda n: parts[n].read(), threads)
+    known = [_KnownPart(p, count, *own) for p, count, own in zip(parts, counts, found, strict=True)]
 
     if is_lazy and any(counts):
-        arrays = _lazy_arrays(list(map(_KnownPart, parts, counts, findings)), example)
+        dataset = _as_dataset(example, _lazy_arrays(known, example))
     else:
-        kept = [found.repeats.removed_from(p) for p, found in zip(held, findings, strict=False)]
+        kept = [each.repeats.removed_from(p) for each, p in zip(known, held, strict=False)]
         columns, names = _Columns(kept or [example], example), _column_names(example)
-        arrays = dict(zip(names, in_threads(columns.__getitem__, names, threads), strict=True))
-    dropped = sum(found.repeats.dropped.size for found in findings)
-    return _as_dataset(example, arrays).assign_attrs(
-        {"dropped_repeats": dropped} if dropped else {}
-    )
+        arrays = in_threads(columns.__getitem__, names, threads)
+        dataset = _as_dataset(example, dict(zip(names, arrays, strict=True)))
+    if dropped := sum(each.repeats.dropped.size for each in known):
+        dataset.attrs["dropped_repeats"] = dropped
+    return dataset
 
 
-def _read(opened: OpenPart) -> tuple[Part, Points, Fingerprint]:
+def _read(opened: OpenPart) -> tuple[Part, Points, Survey, Keys | None]:
     points = opened.read()
-    return opened.part, points, Fingerprint.of(points)
+    return opened.part, points, *Survey.of(points)
 
 
 def _column_names(example: Points) -> list[str]:
@@ -103,18 +105,19 @@ class _KnownPart:
 
     part: Part
     count: int
-    findings: Findings
+    survey: Survey
+    repeats: Repeats
 
     @property
     def length(self) -> int:
         """Without its repeats."""
-        return self.count - self.findings.repeats.dropped.size
+        return self.count - self.repeats.dropped.size
 
     def read(self) -> Points:
         points = self.part.read()
         if points.count != self.count:
             raise ValueError(f"{points.path} has changed since it was opened. Open it again.")
-        return self.findings.repeats.removed_from(points)
+        return self.repeats.removed_from(points)
 
 
 @dataclass(frozen=True)
@@ -135,11 +138,11 @@ class _Reader:
         return sum(known.length for known in self.parts)
 
     def summary(self) -> ChunkSummary | None:
-        findings = [known.findings for known in self.parts]
-        if any(found.period is None for found in findings):
+        surveys = [known.survey for known in self.parts]
+        if any(survey.period is None for survey in surveys):
             return None
-        times = np.array([found.period for found in findings], "M8[ns]")
-        may_repeat = not all(found.are_distinct for found in findings)
+        times = np.array([survey.period for survey in surveys], "M8[ns]")
+        may_repeat = not all(survey.are_distinct for survey in surveys)
         return ChunkSummary(np.fmin.reduce(times, None), np.fmax.reduce(times, None), may_repeat)
 
 

@@ -401,6 +401,23 @@ def test_times_as_text(save):
         open_dataset(save(day.assign(time=("obs", [*times[:2], "2020-13-01"]))))
 
 
+@pytest.mark.parametrize("last", ["2020-01-01T07:00:01Z", "2020-01-01T09:00:01+02"])
+def test_times_as_text_of_one_form(save, last):
+    day = xr.Dataset({name: ("obs", [1.0, 2]) for name in ("latitude", "longitude", "x")})
+    found = open_dataset(save(day.assign(time=("obs", ["2020-01-01T06:00:00Z", last]))))
+    assert_array_equal(found["time"], np.array(["2020-01-01T06", "2020-01-01T07:00:01"], "M8"))
+
+
+def test_joined_files_do_not_take_the_first_ones_meaning(opened):
+    def gauge(**attrs):
+        return {"time": SERIES["time"], "h": ("time", [1.0, 2.0], {"units": "m", **attrs})}
+
+    assert opened(gauge(datum="MLLW"), gauge(datum="MSL"))["h"].attrs["datum"] == "MLLW or MSL"
+    waves = gauge(standard_name="sea_surface_wave_significant_height")
+    with pytest.raises(ValueError, match="different quantities"):
+        opened(gauge(standard_name="sea_surface_height_above_geoid"), waves)
+
+
 def test_only_the_tests_that_ran_can_fail(opened):
     bits = {"executed": [5, 5], "results": [7, 3]}
     series = SERIES | {f"temp_qc_{key}": ("time", np.int8(bits[key]), {}) for key in bits}
