@@ -17,11 +17,12 @@ import numpy as np
 import xarray as xr
 
 from oceanverify import __version__
+from oceanverify.batch.bundles import Bundle, Record
 from oceanverify.batch.catalogue import InputFile
 from oceanverify.batch.examining import main_description, reading_of
 from oceanverify.batch.integrity import Json, Stamp
 from oceanverify.batch.planning import NO_OBSERVATIONS, Period, Plan, as_one, role_of
-from oceanverify.batch.store import Bundle, Key, Shelf, inputs_record, joined_record
+from oceanverify.batch.store import Key, Shelf, inputs_record
 from oceanverify.batch.tables import states_of
 from oceanverify.batch.workers import in_words
 from oceanverify.cf.calendars import to_seconds
@@ -40,6 +41,7 @@ Datasets = dict[str, xr.Dataset]  # by the name of a model, a role or a state
 # are held in memory, the memory.
 _MOST_BYTES, _MOST_BYTES_OF_POINTS = 512 << 20, 32 << 20
 _MOST_PERIODS = 366
+_WORTH_HALVING = 0.25  # of the largest stretch
 _LARGEST_LOADED = 256 << 20  # bytes of pairs; more are streamed, once for each state
 _WORTH_COLLECTING = 1 << 20  # bytes of pairs
 _TRIED_TOGETHER = 3  # periods; pairing can tell monthly means from snapshots only in several
@@ -192,11 +194,16 @@ def stretches(plan: Plan, periods: list[Period], workers: int) -> Iterator[list[
         return max(sum(sizes.values()) / _MOST_BYTES, of_points, 1 / _MOST_PERIODS)
 
     shares = list(map(share_of, periods))
-    most, stretch, load = min(sum(shares) / workers, 1), list[Period](), 0.0
+    # Files' sizes are a rough guide to the work. With two stretches each, workers end together.
+    each = sum(shares) / workers
+    most = min(each / 2 if workers > 1 and each > _WORTH_HALVING else each, 1)
+    stretch, load = list[Period](), 0.0
     for period, share in zip(periods, shares, strict=True):
-        if stretch and (load + share / 2 > most or _is_a_break(stretch[-1], period)):
+        is_full = load + share / 2 > most
+        if stretch and (is_full or _is_a_break(stretch[-1], period)):
             yield stretch
-            stretch, load = [], 0.0
+            # What a full one has too much or too little is carried on, so no scrap is left over.
+            stretch, load = [], min(load - most, most / 2) if is_full else 0.0
         stretch.append(period)
         load += share
     if stretch:
@@ -260,38 +267,32 @@ class Order:
                 groups.append([period])
         return groups
 
-    def _stored(self, periods: list[Period], opener: Opener) -> Iterator[Result]:
-        states = self._computed(as_one(periods), opener)
-        if isinstance(states, str) and len(periods) == 1:
-            yield Result(self.case, periods[0].key, states)
-        elif isinstance(states, str):  # halving finds the periods that are at fault
-            for half in (periods[: len(periods) // 2], periods[len(periods) // 2 :]):
-                yield from self._stored(half, opener)
-        else:
-            records = []
-            for period in periods:
-                own = _cut(states, period) if len(periods) > 1 else states
-                records.append(self._record(period, own))
-                self.shelf.put(period.key, Bundle(own, records[-1]))
-                yield Result(self.case, period.key)
-            if len(periods) > 1:
-                keys = [period.key for period in periods]
-                self.shelf.put_merged(keys, Bundle(states, joined_record(records)))
-
-    def _computed(self, period: Period, opener: Opener) -> Datasets | str:
-        """A period's states, or what went wrong."""
+    def _stored(self, periods: list[Period], opener: Opener) -> list[Result]:
         try:
-            try:
-                return _states(self.recipe, self.runs, period, opener, is_trial=False)
-            finally:
-                _refuse_changed(period.all_files)
+            states = self._computed(as_one(periods), opener)
         except Exception as error:  # whatever ends one period must not end the others
-            return in_words(error)
+            states, failure = None, in_words(error)
+        if states is None and len(periods) == 1:
+            return [Result(self.case, periods[0].key, failure)]
+        if states is None:  # halving finds the periods that are at fault
+            half = len(periods) // 2
+            return self._stored(periods[:half], opener) + self._stored(periods[half:], opener)
+        records = {p.key: self._record(p, states.get("overall")) for p in periods}
+        if len(periods) > 1:
+            self.shelf.put_days(states, records)
+        else:
+            self.shelf.put(periods[0].key, Bundle(states, records[periods[0].key]))
+        return [Result(self.case, key) for key in records]
 
-    def _record(self, period: Period, states: Datasets) -> dict[str, Json]:
-        overall = states.get("overall")
+    def _computed(self, period: Period, opener: Opener) -> Datasets:
+        try:
+            return _states(self.recipe, self.runs, period, opener, is_trial=False)
+        finally:  # also after an error, which a change would explain
+            _refuse_changed(period.all_files)
+
+    def _record(self, period: Period, overall: xr.Dataset | None) -> Record:
         qc = "none" if overall is None else overall.attrs["qc"]
-        reason = period.why_empty or _why_empty(overall)
+        reason = period.why_empty or _why_empty(overall, period)
         return {
             "first": period.key.first,
             "versions": [__version__],
@@ -311,17 +312,6 @@ def fill(orders: Sequence[Order]) -> list[Result]:
         return [result for order in orders for result in order.fill(opener)]
 
 
-def _cut(states: Datasets, period: Period) -> Datasets:
-    """The part of some states that lies in one period."""
-    cut = {}
-    for name, state in states.items():
-        dates = to_seconds(state["date"].values, "real")
-        first, last = np.searchsorted(dates, [period.start, period.end])
-        if first < last:
-            cut[name] = state.isel(date=slice(first, last))
-    return cut
-
-
 def _refuse_changed(files: list[InputFile]) -> None:
     """A period must not be stored under the versions of files that it did not read."""
     for file in files:
@@ -330,10 +320,17 @@ def _refuse_changed(files: list[InputFile]) -> None:
             raise ValueError(f"{file.path} changed during the run. Run again.")
 
 
-def _why_empty(overall: xr.Dataset | None) -> str | None:
+def _why_empty(overall: xr.Dataset | None, period: Period) -> str | None:
+    """Why a period has no usable pair, by a state that may hold its neighbours too."""
     if overall is None:
         return NO_OBSERVATIONS
-    if overall.variables["n"].values.any():
+    dates = to_seconds(overall.variables["date"].values, "real")
+    inside = {"date": (dates >= period.start) & (dates < period.end)}
+
+    def is_counted(name: str) -> bool:
+        return name in overall and bool(overall.variables[name][inside].values.any())
+
+    if is_counted("n"):
         return None
-    found = [name for name in REASONS if name in overall and overall.variables[name].values.any()]
-    return f"Every pair was left out, as {' or '.join(found)}." if found else NO_OBSERVATIONS
+    found = " or ".join(filter(is_counted, REASONS))
+    return f"Every pair was left out, as {found}." if found else NO_OBSERVATIONS

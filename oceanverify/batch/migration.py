@@ -21,10 +21,11 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from oceanverify.batch.bundles import Bundle
 from oceanverify.batch.catalogue import Archive, Catalogue, InputFile, Known, file_name
 from oceanverify.batch.examining import Holdings
 from oceanverify.batch.integrity import Stamp, digest
-from oceanverify.batch.store import Bundle, Key, Shelf, inputs_digest, inputs_record
+from oceanverify.batch.store import Key, Shelf, inputs_digest, inputs_record
 from oceanverify.cf.calendars import DAY
 from oceanverify.verification import Case, Model, Observations, Recipe
 from oceanverify.verification.pairs import mask_name

@@ -21,10 +21,11 @@ import xarray as xr
 
 from oceanverify import __version__
 from oceanverify.batch import REVISION
+from oceanverify.batch.bundles import Bundle
 from oceanverify.batch.config import Config
 from oceanverify.batch.history import History, Standing
 from oceanverify.batch.integrity import DamageError
-from oceanverify.batch.store import Bundle, Key
+from oceanverify.batch.store import Key
 from oceanverify.batch.tables import NETCDF_ONLY, tables_of
 from oceanverify.report import write_report
 from oceanverify.report.drafts import flush, make_folder, replacing

@@ -4,22 +4,20 @@ A period's file never changes once it has its name, so runs that share a store n
 to it. docs/hpc.md describes the format.
 """
 
-import io
 import itertools
 import json
 import os
 import re
 import time
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import locket
-import numpy as np
 import xarray as xr
 
+from oceanverify.batch.bundles import Bundle, Packed, Record, joined, joined_record
 from oceanverify.batch.catalogue import Catalogue, InputFile
 from oceanverify.batch.integrity import (
     CLOCK_TICK_NS,
@@ -32,18 +30,14 @@ from oceanverify.batch.integrity import (
     read_json,
     write_checked,
 )
-from oceanverify.cf.units import conversion_between
 from oceanverify.report.drafts import flush, make_folder, replacing
-from oceanverify.stats.saved import merge_moments
 
 FORMAT = 2
 UNCONVERTED = "format-1"  # the folder for what is left of an older store
 _KEY = re.compile(r"(\d{4}-\d\d-\d\d)_(\d{4}-\d\d-\d\d)\.(\w+)\.(\w+)\.r(\d+)")
 _PERIOD, _DAMAGED = ".npz", ".damaged"
 _ABANDONED_SECONDS = 86_400
-_MERGED_BY = (len("2024"), len("2024-01"))  # letters of the first day
-_MOST_UNMERGED_BYTES = 48 << 20
-_LISTS = ("versions", "qc", "unflagged", "empty")  # of a record, which a merge joins
+_YEAR, _MONTH = len("2024"), len("2024-01")  # the letters of a day that say them
 
 
 class Key(NamedTuple):
@@ -71,58 +65,6 @@ def inputs_digest(files: Mapping[str, Iterable[InputFile]]) -> str:
 
 def inputs_record(files: Mapping[str, Iterable[InputFile]]) -> Json:
     return {role: [[f.archive, f.name, f.version] for f in own] for role, own in files.items()}
-
-
-@dataclass
-class Bundle:
-    """The states of one period or of several, by name, and the record of how they were made."""
-
-    states: dict[str, xr.Dataset]
-    record: dict[str, Json]
-
-    def as_bytes(self) -> bytes:
-        arrays: dict[str, np.ndarray] = {}
-        layout = {name: _packed(state, arrays) for name, state in self.states.items()}
-        header = as_json({"record": self.record, "sets": layout})
-        buffer = io.BytesIO()
-        np.savez(buffer, header=np.frombuffer(header, np.uint8), allow_pickle=False, **arrays)
-        return buffer.getvalue()
-
-    @classmethod
-    def from_bytes(cls, payload: bytes, *, with_states: bool = True) -> Self:
-        with np.load(io.BytesIO(payload)) as archive:
-            header = json.loads(archive["header"].tobytes())
-            if not with_states:
-                return cls({}, header["record"])
-            arrays = dict(archive)
-        states = {name: _unpacked(layout, arrays) for name, layout in header["sets"].items()}
-        return cls(states, header["record"])
-
-
-def _packed(state: xr.Dataset, arrays: dict[str, np.ndarray]) -> Json:
-    """Describe a Dataset, and add its values to `arrays`. Like variables share one array."""
-    alike: dict[tuple[tuple[Hashable, ...], np.dtype], list[Hashable]] = {}
-    for name, variable in state.variables.items():
-        alike.setdefault((variable.dims, variable.dtype), []).append(name)
-    variables = {}
-    for (dims, dtype), names in alike.items():
-        array = str(len(arrays))
-        values = np.stack([state.variables[name].values for name in names])
-        arrays[array] = np.array(values.tolist(), str) if dtype.kind in "OT" else values
-        for row, name in enumerate(names):
-            attrs = state.variables[name].attrs
-            variables[name] = {"array": array, "row": row, "dims": dims, "attrs": attrs}
-    ordered = {name: variables[name] for name in state.variables}
-    return {"variables": ordered, "coords": list(state.coords), "attrs": state.attrs}
-
-
-def _unpacked(layout: Json, arrays: dict[str, np.ndarray]) -> xr.Dataset:
-    variables = {
-        name: xr.Variable(own["dims"], arrays[own["array"]][own["row"]], own["attrs"])
-        for name, own in layout["variables"].items()
-    }
-    coords = {name: variables.pop(name) for name in layout["coords"]}
-    return xr.Dataset(variables, coords, layout["attrs"])
 
 
 class Store:
@@ -206,15 +148,16 @@ class Shelf:
     def __init__(self, folder: Path, writes: bool):
         self.folder, self.writes = folder, writes
         # What a run that may not write would have changed:
-        self._unwritten: dict[Key, dict[str, Json]] = {}
+        self._unwritten: dict[Key, Record] = {}
         self._unmarked: set[Key] = set()
 
     def _path(self, key: Key, suffix: str = _PERIOD) -> Path:
         return self.folder / "periods" / f"{key}{suffix}"
 
     def _listed(self, suffix: str) -> set[Key]:
-        names = (name.removesuffix(suffix) for name in _names(self.folder / "periods", suffix))
-        matches = filter(None, map(_KEY.fullmatch, names))
+        names = os.listdir(folder) if (folder := self.folder / "periods").is_dir() else []
+        stems = (name.removesuffix(suffix) for name in names if name.endswith(suffix))
+        matches = filter(None, map(_KEY.fullmatch, stems))
         return {Key(found[1], found[2], found[3], found[4], int(found[5])) for found in matches}
 
     def periods(self) -> set[Key]:
@@ -228,11 +171,20 @@ class Shelf:
         return self._path(key).exists()
 
     def put(self, key: Key, bundle: Bundle) -> None:
-        bundle.record["key"] = str(key)
-        if not self.writes:
+        if self.writes:
+            self._write(key, Packed.of(bundle.states), bundle.record)
+        else:
             self._unwritten[key] = bundle.record
-            return
-        write_checked(self._path(key), bundle.as_bytes())
+
+    def put_days(self, states: Mapping[str, xr.Dataset], records: dict[Key, Record]) -> None:
+        """Store each period's part of states that lie along `date`, and the whole as merged."""
+        packed, keys = Packed.of(states), list(records)
+        for key, record in records.items():
+            self._write(key, packed.between(*key.days), record)
+        _write_bundle(self._merged_path(keys), packed, joined_record([*records.values()]))
+
+    def _write(self, key: Key, packed: Packed, record: Record) -> None:
+        _write_bundle(self._path(key), packed, record)
         self._path(key, _DAMAGED).unlink(missing_ok=True)
         self._failure_path(key).unlink(missing_ok=True)
 
@@ -241,7 +193,7 @@ class Shelf:
         if key in self._unwritten:
             return Bundle({}, self._unwritten[key])
         try:
-            return _read_bundle(self._path(key), str(key), with_states)
+            return _read_bundle(self._path(key), with_states)
         except DamageError:
             if self.writes:
                 self._path(key).replace(self._path(key, _DAMAGED))
@@ -249,7 +201,7 @@ class Shelf:
                 self._unmarked.add(key)
             raise
 
-    def record(self, key: Key) -> dict[str, Json] | None:
+    def record(self, key: Key) -> Record | None:
         """How a period was made; None if it is damaged, or another run has removed it."""
         try:
             return self.read(key, with_states=False).record
@@ -286,36 +238,39 @@ class Shelf:
     def failure(self, key: Key) -> Json:
         return read_json(self._failure_path(key))
 
-    def put_merged(self, keys: list[Key], bundle: Bundle) -> None:
-        bundle.record["key"] = name = _merged_name(keys)
-        write_checked(self.folder / "merged" / f"{name}{_PERIOD}", bundle.as_bytes())
-
     def merged(self, keys: list[Key]) -> Bundle:
         """These periods as one. Months and years are kept merged, so a new day reads few files."""
-        folder, used = self.folder / "merged", set[str]()
 
-        def parts(keys: list[Key], level: int) -> Iterator[Bundle]:
-            groups = _grouped(keys, level)
-            if len(groups) == 1 and len(keys) > 1:
-                return parts(keys, level + 1)
-            return (whole(group, level) for group in groups)
+        def year(keys: list[Key]) -> Bundle:
+            months = _grouped(keys, _MONTH)
+            return self._kept(keys, (self._kept(month, self._parts(month)) for month in months))
 
-        def whole(keys: list[Key], level: int) -> Bundle:
-            if len(keys) == 1:
-                return self.read(keys[0])
-            used.update(_merged_name(month) for month in _grouped(keys, 1))
-            used.add(name := _merged_name(keys))
-            with suppress(FileNotFoundError, DamageError):
-                return _read_bundle(folder / f"{name}{_PERIOD}", name, True)
-            self.put_merged(keys, bundle := joined(parts(keys, level + 1)))
-            return bundle
+        whole = joined(map(year, _grouped(keys, _YEAR)))
+        used = {self._merged_path(own) for by in (_YEAR, _MONTH) for own in _grouped(keys, by)}
+        for path in {*self.folder.glob(f"merged/[!.]*{_PERIOD}")} - used:
+            path.unlink(missing_ok=True)
+        return whole
 
-        # A lone month is kept merged too, but the whole of several years changes every day.
-        result = whole(keys, 1) if len(_grouped(keys, 1)) == 1 else joined(parts(keys, 0))
-        for name in _names(folder, _PERIOD):
-            if name.removesuffix(_PERIOD) not in used:
-                (folder / name).unlink(missing_ok=True)
-        return result
+    def _merged_path(self, keys: list[Key]) -> Path:
+        return self.folder / "merged" / f"{keys[0].first}_{keys[-1].last}.{digest(keys)}{_PERIOD}"
+
+    def _kept(self, keys: list[Key], parts: Iterable[Bundle]) -> Bundle:
+        """Some periods as they were merged before; or else from their `parts`, which are lazy."""
+        if len(keys) == 1:
+            return self.read(keys[0])
+        with suppress(FileNotFoundError, DamageError):
+            return _read_bundle(self._merged_path(keys), with_states=True)
+        bundle = joined(parts)
+        _write_bundle(self._merged_path(keys), Packed.of(bundle.states), bundle.record)
+        return bundle
+
+    def _parts(self, keys: list[Key]) -> Iterator[Bundle]:
+        """Some periods in as few parts as have been merged, by a worker or by the last run."""
+        while keys:
+            counts = range(len(keys), 1, -1)
+            count = next((n for n in counts if self._merged_path(keys[:n]).exists()), 1)
+            yield self._kept(keys[:count], map(self.read, keys[:count]))
+            keys = keys[count:]
 
     def sweep(self) -> None:
         """Remove the drafts of runs that were killed."""
@@ -325,62 +280,16 @@ class Shelf:
                     draft.unlink()
 
 
-def _names(folder: Path, suffix: str) -> list[str]:
-    names = os.listdir(folder) if folder.is_dir() else []
-    return [name for name in names if name.endswith(suffix) and not name.startswith(".")]
+def _write_bundle(path: Path, packed: Packed, record: Record) -> None:
+    write_checked(path, packed.as_bytes(record | {"key": path.stem}))
 
 
-def _read_bundle(path: Path, key: str, with_states: bool) -> Bundle:
+def _read_bundle(path: Path, with_states: bool) -> Bundle:
     bundle = Bundle.from_bytes(read_checked(path), with_states=with_states)
-    if bundle.record["key"] != key:  # a sound file under another's name
+    if bundle.record["key"] != path.stem:  # a sound file under another's name
         raise DamageError(path)
     return bundle
 
 
-def _merged_name(keys: list[Key]) -> str:
-    return f"{keys[0].first}_{keys[-1].last}.{digest(keys)}"
-
-
-def _grouped(keys: list[Key], level: int) -> list[list[Key]]:
-    """By year, by month, or one by one."""
-    if level >= len(_MERGED_BY):
-        return [[key] for key in keys]
-    groups = itertools.groupby(keys, lambda key: key.first[: _MERGED_BY[level]])
-    return [list(group) for _, group in groups]
-
-
-def joined_record(records: list[dict[str, Json]]) -> dict[str, Json]:
-    """What the results need of some periods' records, in order."""
-    joined = {name: [item for own in records for item in own.get(name, ())] for name in _LISTS}
-    distinct = {name: list(dict.fromkeys(joined[name])) for name in ("versions", "qc")}
-    return joined | distinct | {"first": records[0]["first"] if records else None}
-
-
-def joined(bundles: Iterable[Bundle]) -> Bundle:
-    waiting: dict[str, list[xr.Dataset]] = {}
-    records = []
-    for bundle in bundles:
-        records.append(joined_record([bundle.record]))
-        for name, state in bundle.states.items():
-            held = waiting.setdefault(name, [])
-            held.append(_labelled_like(held[0], state, bundle.record["first"]) if held else state)
-            if len(held) * state.nbytes > _MOST_UNMERGED_BYTES:
-                held[:] = [_merge(held)]
-    return Bundle({name: _merge(held) for name, held in waiting.items()}, joined_record(records))
-
-
-def _labelled_like(first: xr.Dataset, state: xr.Dataset, day: str) -> xr.Dataset:
-    """Files may spell their units differently or have other flags, and releases reword groups."""
-    if conversion_between(first.attrs, state.attrs) != (1, 0):
-        raise ValueError(
-            f"The observations change from {first.attrs['units']} to {state.attrs['units']} at"
-            f" {day}. Convert those files, or verify the two stretches apart."
-        )
-    state.attrs.pop("units", None)
-    state.attrs |= {key: first.attrs[key] for key in ("qc", "units", "by") if key in first.attrs}
-    return state
-
-
-def _merge(states: list[xr.Dataset]) -> xr.Dataset:
-    # Periods share no observation, though the bounds of running means overlap.
-    return states[0] if len(states) == 1 else merge_moments(states, allow_overlap=True)
+def _grouped(keys: list[Key], letters: int) -> list[list[Key]]:
+    return [list(group) for _, group in itertools.groupby(keys, lambda key: key.first[:letters])]
