@@ -1,6 +1,5 @@
 """Bringing a forecast to the observations' points."""
 
-from oceanverify.pairing.adjustments import remove_drift, remove_offset, superob
 from oceanverify.pairing.align import align_to, picker
 from oceanverify.pairing.baselines import persistence
 from oceanverify.pairing.climatology import climatology
@@ -10,7 +9,6 @@ from oceanverify.pairing.particles import drift
 from oceanverify.pairing.resampling import GAPS, KEPT_DIMS, PLACE, NoOverlapError
 from oceanverify.pairing.route import same_points
 from oceanverify.pairing.stencil import FLOAT32_ROUNDING, same_positions
-from oceanverify.pairing.tides import detide
 from oceanverify.pairing.times import TIME_METHODS
 
 __all__ = [
@@ -24,14 +22,10 @@ __all__ = [
     "align_to",
     "climatology",
     "derive",
-    "detide",
     "drift",
     "pair",
     "persistence",
     "picker",
-    "remove_drift",
-    "remove_offset",
     "same_points",
     "same_positions",
-    "superob",
 ]

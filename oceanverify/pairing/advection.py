@@ -21,7 +21,8 @@ from oceanverify.derivation.currents import components
 from oceanverify.derivation.geometry import HOLE
 from oceanverify.derivation.inputs import Ingredients
 from oceanverify.description import Description, description_of
-from oceanverify.pairing.horizontal import locator
+from oceanverify.pairing.horizontal import locator, points_of
+from oceanverify.pairing.stencil import are_outsized
 from oceanverify.pairing.times import GAP
 from oceanverify.spelling import typed
 
@@ -42,21 +43,18 @@ class Paths:
 
     @classmethod
     def joined(cls, parts: Sequence["Paths"]) -> "Paths":
-        return cls(
-            np.concatenate([p.points for p in parts]), np.concatenate([p.fate for p in parts])
-        )
+        points, fates = [part.points for part in parts], [part.fate for part in parts]
+        return cls(np.concatenate(points), np.concatenate(fates))
 
 
 class _AnyGrid:
     """Moves particles as unit vectors, which have no trouble at a pole or on a mesh."""
 
     def __init__(self, description: Description) -> None:
-        self.dims = tuple(description.dims_of("latitude", "longitude"))
         self._locator = locator(description)
-        sizes = {dim: description.sizes[dim] for dim in self.dims}
+        self.dims, shape = zip(*self._locator.sizes.items(), strict=True)
         self.longitude, self.latitude = (
-            description.coords[description.axes[kind]].to_base_variable().set_dims(sizes).values
-            for kind in ("longitude", "latitude")
+            a.reshape(shape) for a in points_of(description).positions()
         )
         mesh = description.mesh
         if mesh is not None:
@@ -83,15 +81,10 @@ class _AnyGrid:
 
         `lateness` runs from 0 at the early step of the currents to 1 at the late one.
         """
-        dims, stencil = tuple(self._locator.sizes), self._locator(*position_of(state.T))
-        corners = np.unravel_index(
-            stencil.index, [self.longitude.shape[self.dims.index(d)] for d in dims]
-        )
-        corners = tuple(corners[dims.index(dim)] for dim in self.dims)
-        u, v = (
-            a[corners] + lateness * (b[corners] - a[corners])
-            for a, b in zip(early, late, strict=True)
-        )
+        stencil = self._locator(*position_of(state.T))
+        corners = np.unravel_index(stencil.index, self.longitude.shape)
+        sides = zip(early, late, strict=True)
+        u, v = (a[corners] + lateness * (b[corners] - a[corners]) for a, b in sides)
         east, north = east_and_north(self.longitude[corners], self.latitude[corners])
         weight = np.where(np.isnan(u + v) | ~stencil.found, 0, stencil.weight)
         vectors = np.nan_to_num(u[..., None] * east + v[..., None] * north)
@@ -107,10 +100,6 @@ class _RegularGrid(_AnyGrid):
 
     def __init__(self, description: Description) -> None:
         super().__init__(description)
-        is_transposed = description.dims_of("longitude")[0] == self.dims[0]
-        self.dims = self.dims[::-1] if is_transposed else self.dims
-        if is_transposed:
-            self.longitude, self.latitude = self.longitude.T, self.latitude.T
         north, rows = np.unique(self.latitude[:, 0].astype(float), return_index=True)
         east, columns = np.unique(self.longitude[0].astype(float) % 360, return_index=True)
         # Closed all the way round; a regional grid then has one wide cell, which is a hole.
@@ -140,8 +129,7 @@ def _axis(ticks: Array, index: Array) -> tuple[Array, Array, Array, Array]:
     the cell at evenly spaced places, from which a search has little way to go.
     """
     widths = np.diff(ticks)
-    beside = np.maximum(np.append(widths[1:], 0), np.append(0, widths[:-1]))
-    is_hole = (widths > HOLE * beside) & (beside > 0)
+    is_hole = are_outsized(widths, HOLE)
     inverse = np.where(is_hole, np.nan, 1 / widths)
     # A particle that starts on the grid's very edge must be inside it, whatever the rounding.
     ticks = ticks + 1e-9 * (np.append(is_hole, True).astype(int) - np.append(True, is_hole))
@@ -191,8 +179,7 @@ class Flow:
         lengths = np.diff(self.seconds)
         between_steps = lengths[np.diff(self.steps) != 0]
         # Runs often thin out at long leads, so a step is a gap only if both neighbours are shorter.
-        beside = np.maximum(np.append(lengths[1:], 0), np.append(0, lengths[:-1]))
-        is_gap = (lengths > GAP * beside) & (len(between_steps) > 2)
+        is_gap = are_outsized(lengths, GAP) & (len(between_steps) > 2)
         for k, end in enumerate(self.seconds[1:]):
             while len(moving := order[((now < end) & (day <= days) & (fate == AFLOAT))[order]]):
                 if is_gap[k]:
@@ -282,13 +269,12 @@ def flows_of(dataset: xr.Dataset, depth: float | None, label: str) -> Flows:
         for b in bounds
     )
     steps, init = np.arange(valid.size).reshape(valid.shape), description.axis("init")
+    flow = partial(_flow, grid, read, start, end)
     if valid.ndim < 2 or init is None:
-        return {None: _flow(grid, read, start, end, steps.ravel())}
+        return {None: flow(steps.ravel())}
     runs = np.moveaxis(steps, valid.dims.index(init.dims[0]), 0)
     starts = to_seconds(init.values, "real")
-    return {
-        float(s): _flow(grid, read, start, end, run) for s, run in zip(starts, runs, strict=True)
-    }
+    return {float(s): flow(run) for s, run in zip(starts, runs, strict=True)}
 
 
 _GRIDS = {"regular": _RegularGrid, "curvilinear": _AnyGrid, "mesh": _AnyGrid}

@@ -15,6 +15,7 @@ from oceanverify.derivation.groups import apply_along
 from oceanverify.derivation.inputs import Ingredient, Ingredients, QcRule
 from oceanverify.derivation.surface import with_open_water
 from oceanverify.description import Description, axis_kind
+from oceanverify.pairing.schedule import place_in_year
 from oceanverify.qc import is_flag
 from oceanverify.spelling import typed
 
@@ -24,7 +25,6 @@ CYCLES = ("dayofyear", "month")
 HALF_WINDOW = 5  # days on either side that are pooled
 SMOOTHING = 31  # days
 LEAP_DAY = 59  # 29 February, counted from 0
-_LEAP_YEAR = (31, 29, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31)
 _VALUES_PER_TASK = 1 << 23
 _VALUES_PER_TILE = 1 << 20
 _VALUES_AT_ONCE = 1 << 24  # of a lazy series, in one part of the year
@@ -164,8 +164,7 @@ def _daily_pools(dates: Array, seconds: Array, calendar: str, step: float) -> li
     half_step = int(step / 2)
     anchors = np.arange(days[0] - half_step, days[-1] + half_step + 1)
     if calendar == "real":
-        months, within = months_and_seconds(anchors.astype("M8[D]"))
-        places = np.cumsum((0, *_LEAP_YEAR))[months.astype(int) % 12] + (within // DAY).astype(int)
+        places = place_in_year("366_day", anchors.astype("M8[D]")).astype(int) - 1
     else:
         places = anchors % {"noleap": 365, "all_leap": 366, "360_day": 360}[calendar]
         places += (places >= LEAP_DAY) & (calendar == "noleap")

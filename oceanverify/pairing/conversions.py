@@ -14,7 +14,7 @@ from oceanverify.cf import units
 from oceanverify.deferred import elementwise
 from oceanverify.description import Description, conversion_needed
 from oceanverify.pairing.guard import Guard
-from oceanverify.pairing.vertical import metres
+from oceanverify.pairing.vertical import Levels, metres
 from oceanverify.spelling import typed
 
 Array = np.ndarray
@@ -71,28 +71,45 @@ def as_observed(
         notes.append("turned half a circle, between `from` and `to`")
     elif conversion == "salinity":
         convert = partial(_salinity, Guard.of(source, target), own, wanted)
-        values = elementwise(convert, values, *_place(target), dtype=float)
+        values = elementwise(convert, values, *_place(source, target), dtype=float)
         notes.append(note)
-    # At the surface, potential and in-situ temperature are the same.
-    elif conversion == "temperature" and (target.vertical or "conservative" in own + wanted):
+    elif conversion == "temperature" and _temperatures_differ(source, target, own, wanted):
         salinity, kind = _salinity_beside(sibling)
+        if salinity is None and "conservative" in own + wanted:
+            raise ValueError(
+                f"To have {note} needs the forecast's salinity: pass the Dataset that holds both."
+            )
         if salinity is None:
-            if "conservative" in own + wanted:
-                raise ValueError(
-                    f"To have {note} needs the forecast's salinity: pass the Dataset that holds"
-                    " both."
-                )
             salinity = xr.Variable((), _ASSUMED_SALINITY)
             note += f" at salinity {_ASSUMED_SALINITY:g}"
         unit = have or want or "degC"
         convert = partial(_temperature, Guard.of(source, target), own, wanted, unit, kind)
-        values = elementwise(convert, values, salinity, *_place(target), dtype=float)
+        values = elementwise(convert, values, salinity, *_place(source, target), dtype=float)
         notes.append(note)
     if (scale, offset) != (1, 0):
-        values = elementwise(
-            partial(units.convert, scale=scale, offset=offset), values, dtype=float
-        )
+        convert = partial(units.convert, scale=scale, offset=offset)
+        values = elementwise(convert, values, dtype=float)
     return values, notes
+
+
+def _temperatures_differ(source: Description, target: Description, own: str, wanted: str) -> bool:
+    """At the surface, potential and in-situ temperature are the same."""
+    has_depth = target.vertical is not None or _selected_depth(source) > 0
+    is_deep = {source.layer, target.layer} & {"floor", "column"}
+    if is_deep and not has_depth and "in_situ_temperature" in (own, wanted):
+        raise ValueError(
+            f"Of {source.whose} and {target.whose}, only one is in-situ temperature, and no depth"
+            " is known to convert the other at. The two differ by about 0.1 K for each 1000 m. If"
+            f" that does not matter, say {target.whose.declare(quantity={target.name: own})}."
+        )
+    return has_depth or "conservative" in own + wanted
+
+
+def _selected_depth(source: Description) -> float:
+    """The depth that observations without one are paired at: 0, or that of a lone deep level."""
+    has_depths = source.vertical and source.vertical.kind in ("depth", "pressure")
+    levels = Levels.of(source) if has_depths and not source.is_points else None
+    return float(levels.depths[levels.top]) if levels and not levels.reaches_surface else 0.0
 
 
 def _salinity_beside(sibling: Sibling) -> tuple[xr.Variable | None, str]:
@@ -100,7 +117,7 @@ def _salinity_beside(sibling: Sibling) -> tuple[xr.Variable | None, str]:
     return values, side.quantity.name if side and side.quantity else "salinity"
 
 
-def _place(target: Description) -> list[xr.Variable]:
+def _place(source: Description, target: Description) -> list[xr.Variable]:
     """The pressure, longitude and latitude of the observations."""
     if not {"longitude", "latitude"} <= target.axes.keys():
         raise ValueError(
@@ -110,7 +127,7 @@ def _place(target: Description) -> list[xr.Variable]:
     longitude, latitude = (
         target.coords[target.axes[kind]].to_base_variable() for kind in ("longitude", "latitude")
     )
-    depth = xr.Variable((), 0.0) if target.vertical is None else metres(target)
+    depth = metres(target) if target.vertical else xr.Variable((), _selected_depth(source))
     return [elementwise(_pressure, depth, latitude, dtype=float), longitude, latitude]
 
 
@@ -192,7 +209,9 @@ def _by_density(
     density, words = xr.Variable((), _ASSUMED_DENSITY), f"a density of {_ASSUMED_DENSITY:g} kg m-3"
     if temperature is not None and salinity is not None:
         of_water = partial(_potential_density, temperature[1].units or "degC", kind)
-        density = elementwise(of_water, temperature[0], salinity, *_place(target), dtype=float)
+        density = elementwise(
+            of_water, temperature[0], salinity, *_place(source, target), dtype=float
+        )
         words = "the forecast's potential density"
     convert = partial(_times_density, scale, -1 if is_per_volume else 1)
     note = f"converted from {have} to {want} with {words}"

@@ -2,7 +2,7 @@
 
 import difflib
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
@@ -28,11 +28,11 @@ from oceanverify.derivation.table import Parameter
 from oceanverify.description import QUANTITIES
 from oceanverify.pairing.adjustments import noted
 from oceanverify.pairing.resampling import GAPS
-from oceanverify.pairing.variables import Names, Side
+from oceanverify.pairing.variables import Models, Names, Side
 from oceanverify.spelling import typed
 
 Topography = float | Side | None
-PlainPair = Callable[[Side | Mapping[str, Side], Side, Names], xr.Dataset]
+PlainPair = Callable[[Models, Side, Names], xr.Dataset]
 _ANOMALY = "sea_level_anomaly"
 _SEA_LEVELS = (_ANOMALY, "height_above_datum", "sea_level", "sea_surface_height")
 
@@ -71,7 +71,9 @@ def derive(
     given: dict[str, Parameter] = dict(parameters)
     if isinstance(mdt, Side):
         height = source.need("the height of the sea", *HEIGHTS)
-        given["mdt"] = _topography_at(lambda one, other, _: pair(one, other), mdt, height)
+        given["mdt"] = _topography_at(
+            lambda models, points, _: pair(models[None], points), mdt, height
+        )
     elif mdt is not None:
         given["mdt"] = mdt
     request = request_for(name, **given)
@@ -88,65 +90,45 @@ def derive(
     return passed.drop_vars(flagged.flags, errors="ignore")
 
 
-def pair_derived(
-    plain_pair: PlainPair,
-    forecast: Side | Mapping[str, Side],
-    observation: Side,
-    variable: Names,
-    *,
-    mdt: Topography,
-    qc: QcRule,
-) -> xr.Dataset | None:
-    """The pairs, if something must be derived for them; None if `plain_pair` alone will do."""
-    given: Mapping[str, Side] = {"": forecast} if isinstance(forecast, Side) else forecast
-    names = variable if isinstance(variable, tuple | list) else (variable, variable)
-    job = _Pairing(
-        plain_pair,
-        {label: Ingredients.of(model, qc, "forecast") for label, model in given.items()},
-        Ingredients.of(observation, qc, "observations"),
-        not isinstance(forecast, Side),
-    )
-    request = request_for(names[0])
-    if request is not None and isinstance(offset := request.parameters.get("mdt"), float):
-        mdt = offset
-    if job.needs_topography(names[0], mdt):
-        return job.sea_level(names, mdt)
-    if request and names[0] == names[1] and (pairs := job.sampled_alike(request)) is not None:
-        return pairs
-    # A stored column quantity has a criterion of its own, so it serves only against another.
-    is_all_stored = request is not None and all(map(request.stored_in, job.sources))
-    sides = {label: _supplied(s, names[0], is_all_stored) for label, s in job.models.items()}
-    observed = _supplied(job.observed, names[1], is_all_stored)
-    if observed is None and all(side is None for side in sides.values()):
-        return None
-    if any(map(request_for, names)):
-        variable = (_without_parameters(names[0]), _without_parameters(names[1]))
-    return job.pair(
-        {label: given[label] if side is None else side for label, side in sides.items()},
-        observation if observed is None else observed,
-        variable,
-    )
-
-
 def _without_parameters(name: Hashable | None) -> Hashable | None:
     return name if (request := request_for(name)) is None else request.name
 
 
-@dataclass(frozen=True)
-class _Pairing:
-    """The sides of one call of `ov.pair`."""
+class Sides:
+    """The models and observations of one call of `ov.pair`, after `attach`."""
 
-    plain_pair: PlainPair
-    models: Mapping[str, Ingredients]
-    observed: Ingredients
-    is_mapping: bool
+    def __init__(self, plain_pair: PlainPair, models: Models, observation: Side, qc: QcRule):
+        """`plain_pair` pairs a variable that every side holds."""
 
-    @property
-    def sources(self) -> list[Ingredients]:
-        return [*self.models.values(), self.observed]
+        def ingredients(side: Side, label: str) -> Ingredients:
+            return (Ingredients if isinstance(side, xr.Dataset) else Ingredients.of)(
+                side, qc, label
+            )
 
-    def pair(self, models: Mapping[str, Side], observed: Side, variable: Names) -> xr.Dataset:
-        return self.plain_pair(models if self.is_mapping else models[""], observed, variable)
+        self.plain_pair, self.given = plain_pair, [*models.values(), observation]
+        self.models = {label: ingredients(model, "forecast") for label, model in models.items()}
+        self.observed = ingredients(observation, "observations")
+        self.sources = [*self.models.values(), self.observed]
+
+    def pairs(self, variable: Names, mdt: Topography) -> xr.Dataset:
+        """The pairs of a variable, which is first derived on any side that lacks it."""
+        names = variable if isinstance(variable, tuple | list) else (variable, variable)
+        request = request_for(names[0])
+        if request is not None and isinstance(offset := request.parameters.get("mdt"), float):
+            mdt = offset
+        if self.needs_topography(names[0], mdt):
+            return self.sea_level(names, mdt)
+        if request and names[0] == names[1] and (pairs := self.sampled_alike(request)) is not None:
+            return pairs
+        # A stored column quantity has a criterion of its own, so it serves only against another.
+        is_all_stored = request is not None and all(map(request.stored_in, self.sources))
+        supplied = [_supplied(model, names[0], is_all_stored) for model in self.models.values()]
+        supplied.append(_supplied(self.observed, names[1], is_all_stored))
+        if any(side is not None for side in supplied) and any(map(request_for, names)):
+            variable = _without_parameters(names[0]), _without_parameters(names[1])
+        sides = zip(self.given, supplied, strict=True)
+        *models, observed = (given if side is None else side for given, side in sides)
+        return self.plain_pair(dict(zip(self.models, models, strict=True)), observed, variable)
 
     def sampled_alike(self, request: RequestedQuantity) -> xr.Dataset | None:
         """Against profiles, the models are first brought to each profile's accepted levels."""
@@ -161,11 +143,11 @@ class _Pairing:
         datasets = {label: source.dataset for label, source in self.models.items()}
         water = Water(inputs[-1][: min(map(len, inputs))])
         levels = [
-            self.pair(datasets, self.observed.dataset, (own.name, wanted.name))
+            self.plain_pair(datasets, self.observed.dataset, (own.name, wanted.name))
             for own, wanted in zip(inputs[0], water.inputs, strict=False)
         ]
         sources = [replace(self.observed, dataset=pairs) for pairs in levels]
-        pairs = of_paired_levels(sources, formula, GAPS)
+        pairs = of_paired_levels(sources, formula, GAPS, [Water(own) for own in inputs[:-1]])
         for name in ("forecast", "observation"):
             pairs.variables[name].attrs.update(request.attrs)
         note = f"{request.attrs['long_name']}: {water.words(formula)}, at the accepted levels"
@@ -199,7 +181,7 @@ class _Pairing:
                 array = derived(level.usable("m", with_qc=False), level, "", [level])
             sides[model] = array.rename("level").assign_attrs(label, units="m")
             takes_off.append(is_height or (is_offset and observed.quantity == "height_above_datum"))
-        pairs = self.pair(sides, _alone(observed), None)
+        pairs = self.plain_pair(sides, _alone(observed), None)
         where = {"forecast": xr.Variable("model", takes_off)} if any(takes_off) else {}
         if observed.quantity == "sea_surface_height":
             where["observation"] = xr.Variable((), True)
@@ -260,7 +242,7 @@ def _topography_at(plain_pair: PlainPair, mdt: Side, target: Ingredient) -> xr.D
         raise ValueError("The mean dynamic topography has several times; take their mean first.")
     points = derived(target.variable.to_base_variable(), target, "")
     mean, points = (a.assign_attrs(units="m") for a in (values.squeeze(list(timed)), points))
-    return plain_pair(mean, points, None)["forecast"]
+    return plain_pair({None: mean}, points, None)["forecast"]
 
 
 def _supplied(source: Ingredients, name: Hashable | None, is_all_stored: bool) -> Side | None:

@@ -10,9 +10,8 @@ import xarray as xr
 
 from oceanverify import chunks
 from oceanverify.cf.sphere import EARTH_RADIUS, unit_vectors
-from oceanverify.chunks import token
 from oceanverify.description import Description
-from oceanverify.pairing.stencil import Stencil, along_axis, product
+from oceanverify.pairing.stencil import Axis, Stencil, bilinear
 from oceanverify.spelling import typed
 
 Array = np.ndarray
@@ -38,22 +37,22 @@ class Locator:
 
     def __post_init__(self) -> None:
         content = self.layout, self.longitude, self.latitude, self.triangles, self.owners
-        object.__setattr__(self, "digest", token(list(self.sizes.items()), *content))
+        object.__setattr__(self, "digest", chunks.token(list(self.sizes.items()), *content))
 
     def __dask_tokenize__(self) -> str:
         return self.digest
 
     def __call__(self, longitude: Array, latitude: Array, nearest: bool = False) -> Stencil:
-        if self.layout == "regular":
-            rows = along_axis(self.latitude[1].ravel(), latitude, "latitude")
-            columns = along_axis(self.longitude[1].ravel(), longitude, "longitude")
-            axes = (rows.nearest(), columns.nearest()) if nearest else (rows, columns)
-            return product(*axes, self.longitude[1].size)
         if self.layout == "stations":
             return Stencil.picking(nearest_places(self.positions(), (longitude, latitude), 1)[0][0])
-        cell, stencil = search_tree(self).stencil(longitude, latitude)
-        if self.owners is not None:
-            return Stencil.picking(np.where(cell < 0, -1, self.owners[cell]))
+        if self.layout == "regular":
+            north, east = self.latitude[1].ravel(), self.longitude[1].ravel()
+            rows, columns = Axis.in_space(north, "latitude"), Axis.in_space(east, "longitude")
+            stencil = bilinear(rows, columns, len(east), latitude, longitude)
+        else:
+            cell, stencil = search_tree(self).stencil(longitude, latitude)
+            if self.owners is not None:
+                stencil = Stencil.picking(np.where(cell < 0, -1, self.owners[cell]))
         return stencil.nearest() if nearest else stencil
 
     def positions(self) -> tuple[Array, Array]:
@@ -67,10 +66,8 @@ class Locator:
 
 def points_of(side: Description, layout: str = "stations") -> Locator:
     """A variable's own points, whatever joins them."""
-    longitude, latitude = (side.coords[side.axes[kind]] for kind in ("longitude", "latitude"))
-    east, north = (
-        (axis.dims, chunks.load_coordinate(axis).values) for axis in (longitude, latitude)
-    )
+    axes = (side.coords[side.axes[kind]] for kind in ("longitude", "latitude"))
+    east, north = ((axis.dims, chunks.load_coordinate(axis).values) for axis in axes)
     return Locator(layout, map_sizes(side), east, north)
 
 

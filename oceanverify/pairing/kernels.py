@@ -25,11 +25,7 @@ def bracket(
     index: Array,
     weight: Array,
 ) -> None:
-    """Linear weights on rising `ticks`, which stand at `places` in their array.
-
-    Only neighbours that are `joined` are mixed. A target within `slack` of a tick takes that tick
-    where it has no other choice. Weights stay zero where there is no answer.
-    """
+    """Linear weights, from the fields of a `stencil.Axis`. They stay zero where there is none."""
     last = ticks.size - 1
     per_unit = last / (ticks[last] - ticks[0]) if last else 0.0
     low = 0
@@ -283,29 +279,6 @@ def mix_in(digests: Array, words: Array) -> None:
     """Adds a column of words to each row's digest."""
     for i in range(digests.size):
         digests[i] = _mixed(digests[i] ^ uint64(words[i]))
-
-
-@kernel
-def crowded(first: Array, second: Array) -> Array:
-    """The rows whose two words may equal another row's: all that do, and a few in a hundred."""
-    bits = min(int(math.log2(first.size + 1)) + 4, 30)
-    marks = np.zeros(((1 << bits) // 64 + 1, 2), np.uint64)  # seen once, and seen again
-    for i in range(first.size):
-        word, bit = _slot(first[i], second[i], bits)
-        marks[word, 1] |= marks[word, 0] & bit
-        marks[word, 0] |= bit
-    rows, count = np.empty(first.size + 1, np.int64), 0
-    for i in range(first.size):
-        word, bit = _slot(first[i], second[i], bits)
-        rows[count] = i
-        count += (marks[word, 1] & bit) != 0
-    return rows[:count]
-
-
-@step
-def _slot(first: int, second: int, bits: int) -> tuple[np.uint64, np.uint64]:
-    slot = _mixed(_mixed(uint64(first)) ^ uint64(second)) >> uint64(64 - bits)
-    return slot >> uint64(6), uint64(1) << (slot & uint64(63))
 
 
 @step

@@ -54,12 +54,12 @@ class Chosen:
             array = array.assign_coords(absent)
         described = description_of(array, label=label)
         renamed = with_usual_names(array, described)
-        return cls(
-            renamed, own, described if renamed is array else description_of(renamed, label=label)
-        )
+        if renamed is not array:
+            described = description_of(renamed, label=label)
+        return cls(renamed, own, described)
 
     def accepted(self, rule: QcRule) -> xr.Variable:
-        """Flags of an unknown scheme wait for the rule that scoring will ask for."""
+        """Where there is a value that passes QC. With no rule, unknown flags reject nothing."""
         coords = self.description.coords
         present = (name for name in self.flags if name in coords)
         known = [n for n in present if rule is not None or qc.recognise(n, coords[n].attrs)]
@@ -78,7 +78,7 @@ class Chosen:
 
 @dataclass
 class Match:
-    """One forecast on the observations' points."""
+    """One forecast on the observations' points. `gaps` say why it is missing where it is."""
 
     values: xr.Variable
     source: Description
@@ -108,39 +108,22 @@ def match_one(
         resampling.require_overlap()
     resampled = _resampled(field, resampling, source, target)
     values, gaps, flags = resampled.values, dict(resampling.gaps), {}
+    own_flags = [flag for flag in forecast.flags if flag in source.coords]
     if pick := resampling.pick:
         if field.masks:
             gaps["land"] = elementwise(_not_all, *(pick(m, True) for m in field.masks), dtype=bool)
-        for flag in forecast.flags:
-            if flag in source.coords:
-                picked = flags[f"forecast_{flag}"] = pick(source.coords[flag], None).copy(
-                    deep=False
-                )
-                picked.attrs = {**source.coords[flag].attrs, "flag_name": flag}
+        for flag in own_flags:
+            picked = flags[f"forecast_{flag}"] = pick(source.coords[flag], None).copy(deep=False)
+            picked.attrs = {**source.coords[flag].attrs, "flag_name": flag}
     else:
         if source.position and source.position.layout not in ("fixed", "scattered"):
             gaps |= _land_and_bed(resampled, gaps)
-        present = [flag for flag in forecast.flags if flag in source.coords]
-        if tests := passing(present, source.coords, rule):  # what fails is missing, not land
+        if tests := passing(own_flags, source.coords, rule):  # what fails is missing, not land
             flagged = replace(field, masks=(*field.masks, *tests))
             values = _resampled(flagged, resampling, source, target).values
         values = _as_output(values)
         gaps = {reason: _as_output(where) for reason, where in gaps.items()}
-
-    def sibling(family: str) -> tuple[xr.Variable, Description] | None:
-        if not isinstance(model, xr.Dataset):
-            return None
-        for other, quantity in scorable(model).items():
-            if (
-                quantity
-                and quantity.family == family
-                and {*model[other].dims} == {*model[name].dims}
-            ):
-                chosen = Chosen.of(model, other, "forecast")
-                own = chosen.description
-                return resampling.apply(_field(chosen, own)).values, own
-        return None
-
+    sibling = partial(_sibling, model, name, resampling)
     values, notes = as_observed(values, conversion, source, target, sibling)
     extra = {dim for dim in values.dims if dim not in target.sizes}
     labels = {
@@ -148,13 +131,20 @@ def match_one(
         for n, v in source.coords.items()
         if v.ndim and extra.issuperset(v.dims) and (n in extra or v.dtype.kind not in "MO")
     }
-    made = dict.fromkeys(
-        str(s.attrs["derivation"]) for s in (source, target) if "derivation" in s.attrs
-    )
-    details = dict(resampled.coords)
-    if resampling.init is not None:
-        details["init"] = resampling.init
+    made = {str(s.attrs["derivation"]): None for s in (source, target) if "derivation" in s.attrs}
+    details = resampled.coords | ({} if resampling.init is None else {"init": resampling.init})
     return Match(values, source, gaps, flags, labels, details, [*made, *resampling.notes, *notes])
+
+
+def _sibling(
+    model: Side, name: Hashable, resampling: Resampling, family: str
+) -> tuple[xr.Variable, Description] | None:
+    """Another variable of the model, such as its salinity, at the observations."""
+    for other, quantity in scorable(model).items() if isinstance(model, xr.Dataset) else ():
+        if quantity and quantity.family == family and {*model[other].dims} == {*model[name].dims}:
+            chosen = Chosen.of(model, other, "forecast")
+            return resampling.apply(_field(chosen, chosen.description)).values, chosen.description
+    return None
 
 
 def _field(forecast: Chosen, target: Description) -> MaskedField:
@@ -178,7 +168,7 @@ def _resampled(
     quantity = source.quantity or target.quantity
     if resampling.pick or quantity is None or not quantity.is_direction:
         return resampling.apply(field)
-    # As vectors, or north would be the mean of south.
+    # As vectors, or the mean of 359 and 1 degrees would be south.
     radians = units.conversion(source.units or target.units or "degree", "rad")[0]
     angles = field.guard.checked(field.masked())
     sine, cosine = (
@@ -214,7 +204,7 @@ def _unexplained(values: Array, *reasons: Array) -> Array:
     return all_true(np.isnan(values), *(~reason for reason in reasons))
 
 
-def side_by_side(matches: Mapping[str, Match], observed_dims: tuple[Hashable, ...]) -> Match:
+def side_by_side(matches: Mapping[str | None, Match], observed_dims: tuple[Hashable, ...]) -> Match:
     """Several forecasts along `model`, over every lead and member that any of them has."""
     if any("model" in match.values.dims for match in matches.values()):
         raise ValueError("A forecast in the mapping has a 'model' dimension of its own.")

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
-from typing import overload
+from typing import cast, overload
 
 import numpy as np
 import xarray as xr
@@ -14,23 +14,19 @@ from oceanverify.chunks.gathering import with_blanks
 from oceanverify.deferred import elementwise, in_order
 from oceanverify.derivation.inputs import QcRule
 from oceanverify.description import attach, description_of
-from oceanverify.pairing import selection
-from oceanverify.pairing.derived import pair_derived
+from oceanverify.pairing.derived import Sides
 from oceanverify.pairing.match import Chosen, Match, match_one, side_by_side
+from oceanverify.pairing.observations import repeats
 from oceanverify.pairing.resampling import GAPS, Method, unless
 from oceanverify.pairing.times import TIME_METHODS
-from oceanverify.pairing.variables import Names, Side, choose_variables
+from oceanverify.pairing.variables import Models, Names, Side, choose_variables
 from oceanverify.spelling import typed
 
 Forecast = Side | Mapping[str, Side]
 SPACES = ("linear", "nearest", "mean", "wet")
 _KEPT_ATTRIBUTES = (
-    "units",
-    "long_name",
-    "units_metadata",
-    "data_mode",
-    "derivation",
-    "valid_range_applied",
+    *("units", "long_name", "units_metadata"),
+    *("data_mode", "derivation", "valid_range_applied"),
 )
 _MOST_TINY_CHUNKS = 50_000  # Zarr writes a file for each
 _DETAILS = {
@@ -123,28 +119,19 @@ def pair(
         raise ValueError(f"{typed(space=space)} is not one of {SPACES}.")
     if time is not None and time not in TIME_METHODS:
         raise ValueError(f"{typed(time=time)} is not one of {TIME_METHODS}.")
-    forecast = _attached_models(forecast)
-    observation = _attached(observation, "observation")
+    is_mapping = isinstance(forecast, Mapping) and not isinstance(forecast, xr.Dataset)
+    given: Mapping = cast(Mapping, forecast) if is_mapping else {None: forecast}
+    if not given:
+        raise ValueError("The mapping of forecasts is empty.")
+    models = {label: _attached(model, "forecast") for label, model in given.items()}
     as_stored = partial(_pair_stored, Method(space, time), qc, allow_empty)
-
-    def paired(names: Names) -> xr.Dataset:
-        derived = pair_derived(as_stored, forecast, observation, names, mdt=mdt, qc=qc)
-        return as_stored(forecast, observation, names) if derived is None else derived
-
+    sides = Sides(as_stored, models, _attached(observation, "observation"), qc)
     if variables is None:
-        return paired(variable)
+        return sides.pairs(variable, mdt)
     if variable is not None:
         raise ValueError(f"Give {typed(variable=...)} or {typed(variables=...)}, but not both.")
-    nodes = {node: paired(names) for node, names in _by_node(variables).items()}
+    nodes = {node: sides.pairs(names, mdt) for node, names in _by_node(variables).items()}
     return xr.DataTree.from_dict(nodes)
-
-
-def _attached_models(forecast: object) -> Forecast:
-    if isinstance(forecast, xr.Dataset) or not isinstance(forecast, Mapping):
-        return _attached(forecast, "forecast")
-    if not forecast:
-        raise ValueError("The mapping of forecasts is empty.")
-    return {label: _attached(model, "forecast") for label, model in forecast.items()}
 
 
 def _attached(side: object, label: str) -> Side:
@@ -175,13 +162,12 @@ def _pair_stored(
     method: Method,
     rule: QcRule,
     allow_empty: bool,
-    forecast: Forecast,
+    models: Models,
     observation: Side,
     variable: Names,
 ) -> xr.Dataset:
     """The pairs of a variable that both sides hold."""
-    models: Mapping[str, Side] = {"": forecast} if isinstance(forecast, Side) else forecast
-    several = models is forecast
+    several = None not in models
     names = _names(models, observation, variable)
     observed = Chosen.of(observation, next(iter(names.values()))[1], "observations")
     if observed.description.units is None and several:  # so that every model gets one unit
@@ -197,11 +183,11 @@ def _pair_stored(
             if several:
                 error.args = (f"{label}: {error}",)
             raise
-    match = side_by_side(matches, observed.array.dims) if several else matches[""]
+    match = side_by_side(matches, observed.array.dims) if several else matches[None]
     target = observed.description
     if target.is_points:
         accepted = partial(observed.accepted, rule)
-        repeated = selection.repeats(target, observed.array.variable, accepted, method.memo)
+        repeated = repeats(target, observed.array.variable, accepted, method.memo)
         if repeated is not None:
             match.values = elementwise(unless, match.values, repeated, dtype=float)
             match.gaps["repeated"] = repeated
@@ -209,9 +195,7 @@ def _pair_stored(
     return _dataset(match, observed)
 
 
-def _names(
-    models: Mapping[str, Side], observation: Side, variable: Names
-) -> dict[str, tuple[Hashable, Hashable]]:
+def _names(models: Models, observation: Side, variable: Names) -> dict[str | None, tuple]:
     """Models may name the quantity differently: the first settles which one is observed."""
     (label, first), *others = models.items()
     names = {label: choose_variables(first, observation, variable)}
@@ -243,11 +227,10 @@ def _dataset(match: Match, observed: Chosen) -> xr.Dataset:
         return variable
 
     flags = " ".join([*observed.flags, *match.flags])
+    flagged = attrs | {"ancillary_variables": flags} if flags else attrs
     variables = {
         "forecast": fresh(match.values, attrs),
-        "observation": fresh(
-            array.variable, attrs | ({"ancillary_variables": flags} if flags else {})
-        ),
+        "observation": fresh(array.variable, flagged),
     }
     if (late := match.gaps.get("outside_period")) is not None and late.chunks is None:
         _note_blank_chunks(variables["forecast"], late)
@@ -260,9 +243,8 @@ def _dataset(match: Match, observed: Chosen) -> xr.Dataset:
     coords = array.drop_vars(taken & set(array.coords)).coords
     record = {"pairing": "; ".join(match.notes)} if match.notes else {}
     pairs = xr.Dataset(variables, coords.assign(added) if added else coords, record)
-    _allow_slices_in_zarr(
-        pairs, [d for d, role in target.roles.items() if role in ("time", "init")]
-    )
+    steps = [dim for dim, role in target.roles.items() if role in ("time", "init")]
+    _allow_slices_in_zarr(pairs, steps)
     return pairs
 
 

@@ -12,6 +12,7 @@ from oceanverify.cf.sphere import distance_between, unit_vectors
 from oceanverify.derivation.inputs import Ingredients, QcRule
 from oceanverify.derivation.tracks import FASTEST_DRIFT, Tracks
 from oceanverify.pairing.advection import BEACHED, LOST, Flow, Flows, Paths, flows_of
+from oceanverify.pairing.stencil import ranges
 from oceanverify.spelling import typed
 
 Array = np.ndarray
@@ -142,12 +143,9 @@ class _Drifters:
         counts = np.maximum(whole_days - days + 1, 1) if run is None else begin == first
         counts = np.where(whole_days >= 1, counts, 0).astype(int)
         drifter = np.repeat(np.arange(len(begin)), counts)
-        starts = begin[drifter] + DAY * (
-            np.arange(len(drifter)) - (np.cumsum(counts) - counts)[drifter]
-        )
-        tracks = self.observed.positions(
-            drifter[:, None], starts[:, None] + DAY * np.arange(days + 1)
-        )
+        starts = begin[drifter] + DAY * ranges(0 * counts, counts)
+        times = starts[:, None] + DAY * np.arange(days + 1)
+        tracks = self.observed.positions(drifter[:, None], times)
         is_drifting = distance_between(tracks[:, 1:], tracks[:, :-1]) <= FASTEST_DRIFT * DAY
         tracks[:, 1:][~np.logical_and.accumulate(is_drifting, axis=1)] = np.nan
         return starts[is_drifting[:, 0]], tracks[is_drifting[:, 0]]

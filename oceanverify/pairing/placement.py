@@ -16,9 +16,9 @@ import numpy as np
 import pandas as pd
 
 from oceanverify.chunks.gathering import Row
-from oceanverify.pairing.observations import flattened, run_starts
+from oceanverify.pairing.observations import flattened, run_starts, without_fills
 from oceanverify.pairing.schedule import Schedule
-from oceanverify.pairing.stencil import Stencil, along_axis, ranges
+from oceanverify.pairing.stencil import Axis, Stencil, ranges
 from oceanverify.pairing.times import Times
 from oceanverify.pairing.vertical import Levels
 
@@ -58,6 +58,7 @@ class Sites:
         """From one block's part of each column. The columns are named as the fields are."""
         shape, values = flattened(dims, list(columns.values()), parts)
         flat = dict(zip(columns, values, strict=True))
+        flat = {name: without_fills(name, column) for name, column in flat.items()}
         depth = flat.pop("depth", None)
         first, counts = _runs(list(flat.values()), math.prod(shape))
         return cls(shape, counts, depth=depth, **{name: v[first] for name, v in flat.items()})
@@ -94,10 +95,10 @@ def cells_around(locate: Callable[[Array, Array], Stencil], sites: Sites) -> Cel
     return Cells([stencil], known, stencil.found)
 
 
-def cells_along(kind: str, ticks: Array, nearest: bool, sites: Sites) -> Cells:
+def cells_along(kind: str, axis: Axis, nearest: bool, sites: Sites) -> Cells:
     """For a forecast that has only a latitude, or only a longitude."""
     wanted = getattr(sites, kind)
-    stencil = along_axis(ticks, wanted, kind)
+    stencil = axis(wanted)
     return Cells([stencil.nearest() if nearest else stencil], np.isfinite(wanted), stencil.found)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 import numpy as np
 import xarray as xr
@@ -10,7 +11,7 @@ from oceanverify.cf.calendars import DAY, in_words, is_datetime, months_and_seco
 from oceanverify.chunks import load_coordinate
 from oceanverify.description import Description
 from oceanverify.pairing.resampling import NO_DATE, NoOverlapError, no_overlap, span
-from oceanverify.pairing.stencil import Stencil, linear
+from oceanverify.pairing.stencil import Stencil, are_outsized, linear
 from oceanverify.pairing.times import (
     GAP,
     Times,
@@ -91,15 +92,13 @@ def are_dated(source: Description, target: Description) -> bool:
         is_apart = other.time.meaning == "numbers" and name not in other.coords
         if is_encoded or is_apart or other.time.meaning not in undated:
             side.valid_times()  # raises, and says how to declare them
-    if target.time.cycle not in (None, "dates") and source.time.meaning not in (
-        "none",
-        "climatology",
-    ):
+    is_cycle = target.time.cycle not in (None, "dates")
+    if is_cycle and source.time.meaning not in ("none", "climatology"):
         raise ValueError(
             f"The observations are a climatology by {target.time.cycle}, and the {source.label} has"
             " dates. Average it alike with ov.climatology, or swap the two sides."
         )
-    return target.time.meaning not in undated and target.time.cycle in (None, "dates")
+    return target.time.meaning not in undated and not is_cycle
 
 
 @dataclass(frozen=True)
@@ -111,6 +110,7 @@ class Schedule:
     label: str
     steps: Times | None = None  # None for a climatology
     leads: int = 0  # the length of the last dimension, if it is `lead`
+    is_one_lead: bool = False  # whether it is a lead that was selected from several runs
     inits: Array | None = None  # the start of each step's run
     cycle: str | None = None  # what the keys of a climatology count
     keys: Array | None = None
@@ -129,28 +129,18 @@ class Schedule:
             raise source.unknown_dimension(valid.dims[-1 - bool(leads)])
         steps = Times.of(source, valid)
         if not leads and (cycle := _cycle_of_dates(source, steps.dates, target, method)):
-            return cls(
-                valid.dims, method, source.label, cycle=cycle, keys=_keys(cycle, steps.dates)
-            )
-        init = source.axis("init")
-        inits = None
-        if init is not None and is_datetime(init) and (leads or init.ndim):
-            inits = (
-                init.set_dims(valid.sizes).values.ravel() if {*init.dims} <= {*valid.dims} else None
-            )
-        is_one_lead = not leads and time.lead is not None and not source.coords[time.lead].ndim
-        steps = replace(steps, lead_step=np.inf if is_one_lead else None)
-        return cls(valid.dims, method, source.label, steps, leads, inits)
+            keys = place_in_year(cycle, steps.dates)
+            return cls(valid.dims, method, source.label, cycle=cycle, keys=keys)
+        init, inits = source.axis("init"), None
+        are_runs = init is not None and is_datetime(init) and (leads or init.ndim)
+        if init is not None and are_runs and {*init.dims} <= {*valid.dims}:
+            inits = init.set_dims(valid.sizes).values.ravel()
+        is_selected = not leads and time.lead is not None and not source.coords[time.lead].ndim
+        return cls(valid.dims, method, source.label, steps, leads, is_selected or leads == 1, inits)
 
     @property
     def notes(self) -> list[str]:
-        by = (
-            "month"
-            if self.cycle == "month"
-            else "season"
-            if self.cycle == "season"
-            else "dayofyear"
-        )
+        by = self.cycle if self.cycle in ("month", "season") else "dayofyear"
         return [f"matched as a climatology, by {by}"] if self.cycle else []
 
     def stencils(self, observed: Times, points: bool, only: int | None = None) -> list[Stencil]:
@@ -158,34 +148,31 @@ class Schedule:
         if self.steps is None:
             assert self.cycle is not None
             assert self.keys is not None
-            return [same_key(self.keys, _keys(self.cycle, observed.dates), "month")]
-        steps, method = replace(self.steps), self.method  # a copy, so that this one stays bare
+            return [same_key(self.keys, place_in_year(self.cycle, observed.dates), "month")]
+        # A copy, since what it works out would change the digest that names the tasks.
+        steps, method = replace(self.steps), self.method
         observed = in_calendar_of(steps, observed, method)
         if not points:
             observed.refuse_repeats("observations")
-        interpolates = method == "linear" or (method is None and points and steps.start is None)
-        if not self.leads:
-            steps.refuse_repeats(self.label)
-            refuse_long_means(steps, steps.usual_step, observed, method)
-            if steps.lead_step and interpolates and method is None:
-                _refuse_distant_runs(steps)
-            return [match_times(replace(steps, lead_step=None), observed, method, points)]
-        grid = np.arange(len(steps.dates)).reshape(-1, self.leads)
+        grid = np.arange(len(steps.dates), dtype=np.int32).reshape(-1, self.leads or 1)
         lead_step = min(steps[run].usual_step for run in grid[:8])
         refuse_long_means(steps, min(lead_step, steps[grid[:, 0]].usual_step), observed, method)
-        stencils = []
-        for own in grid.T if only is None else [grid[:, only]]:
+        interpolates = method == "linear" or (method is None and points and steps.intervals is None)
+        stencils, neighbours = [], cache(partial(_neighbouring_leads, steps, grid, lead_step))
+        for own in grid.T if only is None or not self.leads else [grid[:, only]]:
             series = replace(steps[own], lead_step=lead_step if self.leads > 1 else None)
-            series.refuse_repeats("runs of one lead")
-            if self.leads == 1 and interpolates and method is None:
+            series.refuse_repeats("runs of one lead" if self.leads else self.label)
+            if self.is_one_lead and interpolates and method is None:
                 _refuse_distant_runs(series)
             # Runs far apart say nothing of the days between them: use the run's own next lead.
             if (interpolates or method == "nearest") and series.usual_step > GAP * lead_step:
-                stencil = _within_runs(steps, grid, own, observed, lead_step)
+                stencil = _within_runs(steps.centres, neighbours(), own, observed.centres)
                 stencils.append(stencil.nearest() if method == "nearest" else stencil)
             else:
                 stencil = match_times(series, observed, method, points)
-                stencils.append(Stencil(own.astype(np.int32)[stencil.index], stencil.weight))
+                stencils.append(
+                    replace(stencil, index=own[stencil.index]) if self.leads else stencil
+                )
         return stencils
 
     def steps_between(self, first: np.datetime64, last: np.datetime64) -> list[Array] | None:
@@ -236,11 +223,8 @@ def _refuse_distant_runs(series: Times) -> None:
 
 
 def _climatology(source: Description, method: str | None) -> Schedule:
-    labels, values, cycle = (
-        source.coords[source.time.cycle_name],
-        source.cycle_values(),
-        source.time.cycle,
-    )
+    cycle, values = source.time.cycle, source.cycle_values()
+    labels = source.coords[source.time.cycle_name]
     if cycle == "season":
         values = np.array([_SEASONS.index(season) for season in values])
     elif cycle == "dayofyear" and labels.attrs.get("calendar") in ("366_day", "360_day"):
@@ -259,11 +243,13 @@ def _cycle_of_dates(
     if not is_stated and (observed := target.valid_times()) is not None:
         is_own_year = np.isin(months_and_seconds(observed.values)[0], months).any()
         return None if is_own_year or len(set(months % 12)) < 12 else "month"
-    unique = (cycle for cycle in ("month", "366_day") if len({*_keys(cycle, dates)}) == len(dates))
+    unique = (
+        cycle for cycle in ("month", "366_day") if len({*place_in_year(cycle, dates)}) == len(dates)
+    )
     return next(unique, None)
 
 
-def _keys(cycle: str, dates: Array) -> Array:
+def place_in_year(cycle: str, dates: Array) -> Array:
     """Where each date falls in the year, as a climatology counts it; NaN for a missing date."""
     if cycle == "dayofyear":  # as xarray counts: 1 March is 60, or 61 in a leap year
         return np.asarray(xr.DataArray(dates).dt.dayofyear.values, np.float64)
@@ -276,19 +262,29 @@ def _keys(cycle: str, dates: Array) -> Array:
     return np.asarray((month + 1) % 12 // 3 if cycle == "season" else month + 1)
 
 
-def _within_runs(steps: Times, grid: Array, own: Array, wanted: Times, lead_step: float) -> Stencil:
-    """Observations nearest to a lead of some run, interpolated along that run."""
-    seconds = steps.centres
-    # Nudged, so that a time halfway between two leads belongs to only one of them.
-    run = linear(seconds[own], wanted.centres + 1e-3, lead_step / 2, widest=0).heaviest()
+def _neighbouring_leads(steps: Times, grid: Array, lead_step: float) -> Array:
+    """The step before and the step after each, in its own run; -1 at an end or across a gap.
+
+    Runs often thin out at long leads, so a long step is a gap only if those beside it are short.
+    """
+    ordered = np.take_along_axis(grid, np.argsort(steps.centres[grid], axis=1), axis=1)
+    widths = np.diff(steps.centres[ordered], axis=1)
+    is_joined = (widths <= GAP * lead_step) | ((widths > 0) & ~are_outsized(widths, GAP))
+    earlier, later = ordered[:, :-1][is_joined], ordered[:, 1:][is_joined]
+    neighbours = np.full((2, grid.size), -1, np.int32)
+    neighbours[0, later], neighbours[1, earlier] = earlier, later
+    return neighbours
+
+
+def _within_runs(seconds: Array, neighbours: Array, own: Array, wanted: Array) -> Stencil:
+    """Times whose nearest step in some run is one of the `own`, interpolated along that run."""
+    nudge = 1e-3  # so that a time halfway between two steps belongs to only one of them
+    run = linear(seconds[own], wanted + nudge, slack=np.inf).heaviest()
     here = own[run]
-    offset = wanted.centres - seconds[here]
-    beside = here + np.where(np.abs(offset) <= 1, 0, np.sign(np.nan_to_num(offset))).astype(int)
-    exists = (run >= 0) & (beside >= grid[run, 0]) & (beside <= grid[run, -1])
-    beside = np.where(exists, beside, here)
-    apart = seconds[beside] - seconds[here]
-    fraction = np.divide(offset, apart, out=np.zeros(len(run)), where=beside != here)
-    exists &= (fraction >= 0) & (fraction <= 1) & (np.abs(apart) <= GAP * lead_step)
-    return Stencil(
-        np.stack([here, beside], dtype=np.int32), np.where(exists, [1 - fraction, fraction], 0)
-    )
+    offset = wanted - seconds[here]
+    is_between = np.abs(offset) > 1
+    beside = np.where(is_between, neighbours[(offset > 0).astype(int), here], here)
+    apart = np.where(is_between & (beside >= 0), seconds[beside] - seconds[here], np.inf)
+    exists = (run >= 0) & (beside >= 0) & ((offset + nudge) / apart <= 0.5)
+    weights = np.where(exists, [1 - offset / apart, offset / apart], 0)
+    return Stencil(np.stack([here, np.where(exists, beside, here)]), weights)

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 
 from oceanverify.cf.sphere import unwrap_longitudes, wrap_longitude
+from oceanverify.derivation.geometry import HOLE
 
 Array = np.ndarray
 FLOAT32_ROUNDING = 2.4e-7
+_BATCH = 1 << 15  # targets at a time, so that the weights along each axis stay in cache
 
 
 @dataclass(frozen=True)
@@ -30,10 +32,7 @@ class Stencil:
 
     @cached_property
     def found(self) -> Array:
-        found = self.weight[0] > 0
-        for weight in self.weight[1:]:
-            found |= weight > 0
-        return found
+        return np.asarray((self.weight > 0).any(axis=0))
 
     @property
     def sources(self) -> Array:
@@ -59,43 +58,76 @@ class Stencil:
         return len(self.weight) > 1 and bool(((self.weight > 0) & (self.weight < 1)).any())
 
 
-def product(rows: Stencil, columns: Stencil, width: int) -> Stencil:
-    """One stencil over a flattened map, which has `width` columns."""
-    shape = len(rows.index) * len(columns.index), len(rows)
-    index, weight = (
-        rows.index[:, None] * width + columns.index,
-        rows.weight[:, None] * columns.weight,
-    )
-    return Stencil(index.reshape(shape), weight.reshape(shape))
-
-
 def ranges(starts: Array, counts: Array) -> Array:
     """The numbers from each start on, one run after another."""
     return np.arange(counts.sum()) + np.repeat(starts - (np.cumsum(counts) - counts), counts)
 
 
-def linear(
-    ticks: Array, targets: Array, slack: float = 0.0, widest: float | Array = np.inf
-) -> Stencil:
+def linear(ticks: Array, targets: Array, slack: float = 0.0, widest: float = np.inf) -> Stencil:
     """Linear weights along an axis in any order, never across a step over `widest`."""
-    places = np.flatnonzero(np.isfinite(ticks))
-    rising, first = np.unique(ticks[places].astype(np.float64), return_index=True)
-    return _between(rising, places[first], targets, slack, widest)
+    rising, places = _rising(ticks)
+    return Axis(rising, places, np.diff(rising) <= widest, slack)(targets)
 
 
-def _between(
-    rising: Array, places: Array, targets: Array, slack: float, widest: float | Array
-) -> Stencil:
-    from oceanverify.pairing import kernels  # loads Numba
+def _rising(ticks: Array) -> tuple[Array, Array]:
+    known = np.flatnonzero(np.isfinite(ticks))
+    rising, first = np.unique(ticks[known].astype(np.float64), return_index=True)
+    return rising, known[first]
 
-    stencil = Stencil(np.zeros((2, len(targets)), np.int32), np.zeros((2, len(targets))))
-    if len(rising):
-        targets = np.require(targets, np.float64, ["C", "W"])
-        joined = np.diff(rising) <= widest
-        kernels.bracket(
-            rising, places, joined, float(slack), targets, stencil.index, stencil.weight
+
+@dataclass(frozen=True)
+class Axis:
+    """Gives linear weights along rising ticks, which stand at `places` in their array."""
+
+    ticks: Array
+    places: Array
+    joined: Array  # whether each tick may be mixed with the next
+    slack: float  # a target this near a tick takes that tick, if it has no other choice
+    west: float | None = None  # longitudes wrap into the 360 degrees from here
+
+    @classmethod
+    def in_space(cls, ticks: Array, kind: str) -> "Axis":
+        """A step far wider than those beside it is a hole between two regions, and not a cell."""
+        slack, west = rounding(ticks, kind), None
+        rising, places = _rising(
+            unwrap_longitudes(ticks.astype(float)) if kind == "longitude" else ticks
         )
-    return stencil
+        if kind == "longitude":
+            west = rising[0] - slack
+            if len(rising) > 2 and rising[0] + 360 - rising[-1] <= 1.01 * np.diff(rising).max():
+                west, places = rising[0], np.append(places, places[0])
+                rising = np.append(rising, west + 360)
+        holes = are_outsized(np.diff(rising), HOLE) & (kind in ("latitude", "longitude"))
+        return cls(rising, places, ~holes, slack, west)
+
+    def __call__(self, targets: Array) -> Stencil:
+        from oceanverify.pairing import kernels  # loads Numba
+
+        targets = np.require(targets, np.float64, ["C", "W"])
+        if (west := self.west) is not None and ((targets < west) | (targets >= west + 360)).any():
+            targets = wrap_longitude(targets, west)
+        index, weight = np.zeros((2, len(targets)), np.int32), np.zeros((2, len(targets)))
+        if len(self.ticks):
+            axis = self.ticks, self.places, self.joined, float(self.slack)
+            kernels.bracket(*axis, targets, index, weight)
+        return Stencil(index, weight)
+
+
+def are_outsized(widths: Array, ratio: float) -> Array:
+    """Whether each width, along the last axis, is over `ratio` times those on both sides of it."""
+    padded = np.pad(widths, [*[(0, 0)] * (widths.ndim - 1), (1, 1)], constant_values=np.nan)
+    return np.asarray(widths > ratio * np.fmax(padded[..., :-2], padded[..., 2:]))
+
+
+def bilinear(rows: Axis, columns: Axis, width: int, north: Array, east: Array) -> Stencil:
+    """Weights over a flattened map that has `width` columns."""
+    index, weight = np.empty((2, 2, len(east)), np.int32), np.empty((2, 2, len(east)))
+    for start in range(0, len(east), _BATCH):
+        some = slice(start, start + _BATCH)
+        row, column = rows(north[some]), columns(east[some])
+        np.add(row.index[:, None] * width, column.index, out=index[..., some])
+        np.multiply(row.weight[:, None], column.weight, out=weight[..., some])
+    return Stencil(index.reshape(4, -1), weight.reshape(4, -1))
 
 
 def containing(start: Array, end: Array, values: Array) -> Array:
@@ -113,39 +145,11 @@ def rounding(ticks: Array, kind: str = "") -> float:
     return float(min(FLOAT32_ROUNDING * size, np.median(gaps) / 4 if len(gaps) else np.inf))
 
 
-def along_axis(ticks: Array, targets: Array, kind: str) -> Stencil:
-    """Linear weights along a spatial axis. Longitude wraps."""
-    ticks, slack = ticks.astype(np.float64), rounding(ticks, kind)
-    if kind != "longitude":
-        rising = np.unique(ticks[np.isfinite(ticks)])
-        widest = _holes_beyond(rising) if kind == "latitude" else np.inf
-        return linear(ticks, targets, slack, widest)
-    rising, places = np.unique(unwrap_longitudes(ticks), return_index=True)
-    if len(rising) > 2 and rising[0] + 360 - rising[-1] <= 1.01 * np.diff(rising).max():
-        rising, places = np.append(rising, rising[0] + 360), np.append(places, places[0])
-        west = rising[0]
-    else:
-        west = rising[0] - slack
-    targets = np.asarray(targets, np.float64)
-    if not (
-        np.fmin.reduce(targets, initial=west) >= west
-        and np.fmax.reduce(targets, initial=west) < west + 360
-    ):
-        targets = wrap_longitude(targets, west)
-    return _between(rising, places, targets, slack, _holes_beyond(rising))
-
-
-def _holes_beyond(rising: Array) -> Array:
-    """For each step, the width past which it is a hole between two regions and not a cell."""
-    steps = np.pad(np.diff(rising), 1, constant_values=np.nan)
-    return np.asarray(np.nan_to_num(5 * np.fmax(steps[:-2], steps[2:]), nan=np.inf))
-
-
 def same_positions(ticks: Array, targets: Array, kind: str = "") -> Array | None:
     """Where each target stands among the ticks, or -1 beyond them; None if some fall between."""
     if ticks.shape == targets.shape and (ticks == targets).all():
         return np.arange(len(ticks))
-    stencil = along_axis(ticks, targets, kind)
+    stencil = Axis.in_space(ticks, kind)(targets)
     nearest = stencil.heaviest()
     gaps = ticks[nearest].astype(np.float64) - targets
     gaps = np.abs(wrap_longitude(gaps) if kind == "longitude" else gaps)
@@ -161,9 +165,7 @@ def same_labels(labels: Array, targets: Array, dim: str) -> Array:
     index = pd.Index(labels)
     if not index.is_unique:
         raise ValueError(f"{dim!r} holds {index[index.duplicated()][0]!r} twice; drop one.")
-    if "f" in (labels.dtype.kind, targets.dtype.kind) and {
-        labels.dtype.kind,
-        targets.dtype.kind,
-    } <= set("fiu"):
+    kinds = {labels.dtype.kind, targets.dtype.kind}
+    if "f" in kinds and kinds <= set("fiu"):
         return linear(labels, targets, rounding(labels), widest=0).heaviest()
     return np.asarray(index.get_indexer(targets))

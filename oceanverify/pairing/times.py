@@ -23,14 +23,14 @@ GAP = 1.5  # times the usual step: anything longer is a gap
 class Times:
     """Dates, with the intervals that they stand for where those are known.
 
-    `seconds`, `start` and `end` count from 1970 in `calendar`.
+    `seconds`, `intervals` and `centres` count from 1970 in `calendar`.
     """
 
     dates: Array
     bounds: tuple[Array, Array] | None = None
     is_mean: bool | None = None  # None where nothing says
     calendar: str = "real"
-    lead_step: float | None = None  # for one lead of several runs: the seconds to the next lead
+    lead_step: float | None = None  # for one of several leads: the usual seconds to the next
 
     @classmethod
     def of(cls, side: Description, dates: xr.Variable) -> "Times":
@@ -50,7 +50,8 @@ class Times:
         return to_seconds(self.dates, self.calendar)
 
     @cached_property
-    def _intervals(self) -> tuple[Array, Array] | None:
+    def intervals(self) -> tuple[Array, Array] | None:
+        """The start and end of each, unless they are instants."""
         if self.bounds is None:
             return None
         start, end = (to_seconds(edge, self.calendar, is_edge=True) for edge in self.bounds)
@@ -58,19 +59,11 @@ class Times:
             raise stale_bounds("time")
         return (start, end) if (end > start).any() else None
 
-    @property
-    def start(self) -> Array | None:
-        return self._intervals[0] if self._intervals else None
-
-    @property
-    def end(self) -> Array | None:
-        return self._intervals[1] if self._intervals else None
-
     @cached_property
     def centres(self) -> Array:
-        if self.start is None or self.end is None:
+        if self.intervals is None:
             return self.seconds
-        return np.where(np.isnan(self.seconds), np.nan, (self.start + self.end) / 2)
+        return np.where(np.isnan(self.seconds), np.nan, np.mean(self.intervals, axis=0))
 
     @cached_property
     def steps(self) -> Array:
@@ -89,9 +82,7 @@ class Times:
     @property
     def length(self) -> float | None:
         """The longest interval, if there are bounds."""
-        if self.start is None or self.end is None:
-            return None
-        return float(np.nanmax(self.end - self.start))
+        return self.intervals and float(np.nanmax(self.intervals[1] - self.intervals[0]))
 
     @property
     def is_even(self) -> bool:
@@ -140,8 +131,8 @@ def match_times(forecast: Times, observed: Times, method: str | None, points: bo
         return _same_period(forecast, observed, method)
     if method == "nearest":
         return _nearest(forecast, observed.centres)
-    if method is None and forecast.start is not None:
-        return _holding(forecast, observed, points)
+    if method is None and forecast.intervals:
+        return _holding(forecast, *forecast.intervals, observed, points)
     if method == "linear" or points:
         widest = min(GAP * forecast.usual_step, LONGEST_STEP)
         return linear(forecast.centres, observed.centres, min(forecast.slack, 1.0), widest)
@@ -155,34 +146,33 @@ def _nearest(forecast: Times, seconds: Array) -> Stencil:
     return linear(forecast.centres, seconds, reach, widest=3 * reach).nearest()
 
 
-def _holding(forecast: Times, observed: Times, points: bool) -> Stencil:
-    assert forecast.start is not None
-    assert forecast.end is not None
-    start = np.where(np.isnan(forecast.seconds), np.nan, forecast.start)
+def _holding(forecast: Times, start: Array, end: Array, observed: Times, points: bool) -> Stencil:
+    """The forecast's interval that holds each observed time."""
+    start = np.where(np.isnan(forecast.seconds), np.nan, start)
     # Nudged, so that a time rounded to just before midnight falls on its own day.
-    steps = containing(start, forecast.end, observed.centres + 1e-3)
-    if (np.diff(np.sort(start)) < (forecast.end - start)[np.argsort(start)][:-1] - 60).any():
+    steps = containing(start, end, observed.centres + 1e-3)
+    if (np.diff(np.sort(start)) < (end - start)[np.argsort(start)][:-1] - 60).any():
         # Running means overlap, so the one whose middle is nearest stands for each time.
         steps = np.where(steps < 0, -1, _nearest(forecast, observed.centres).heaviest())
-    if observed.start is not None and observed.end is not None:
-        shared = np.minimum(forecast.end[steps], observed.end) - np.maximum(
-            start[steps], observed.start
-        )
-        straddling = (steps >= 0) & (shared < 0.75 * (observed.end - observed.start))
+    if observed.intervals:
+        first, last = observed.intervals
+        shared = np.minimum(end[steps], last) - np.maximum(start[steps], first)
+        straddling = (steps >= 0) & (shared < 0.75 * (last - first))
         if straddling.any():
-            first = straddling.argmax()
-            raise ValueError(_offset(forecast.centres[steps[first]] - observed.centres[first]))
+            one = straddling.argmax()
+            raise ValueError(_offset(forecast.centres[steps[one]] - observed.centres[one]))
     elif not points:
         _refuse_end_stamps(forecast, observed)
     return Stencil.picking(steps)
 
 
 def _same_stamps(forecast: Times, observed: Times) -> Stencil:
+    """Equal times on a grid. Raises where the two sides seem to be stamped differently."""
     slack = min(forecast.slack, observed.slack)
     exact = linear(forecast.seconds, observed.seconds, slack, widest=0).nearest()
-    if observed.start is not None and observed.end is not None:
+    if observed.intervals:
         _refuse_end_stamps(observed, forecast)
-        holders = containing(observed.start, observed.end, forecast.seconds + 1e-3)
+        holders = containing(*observed.intervals, forecast.seconds + 1e-3)
         steps = np.full(len(observed.seconds), -1)
         steps[holders[holders >= 0]] = np.flatnonzero(holders >= 0)
         return Stencil.picking(np.where(np.isfinite(observed.seconds), steps, -1))
@@ -208,11 +198,8 @@ def _same_stamps(forecast: Times, observed: Times) -> Stencil:
 def _refuse_end_stamps(bounded: Times, bare: Times) -> None:
     """A bare time that ends one mean and starts the next could stand for either."""
     is_alike = bare.usual_step > 0.9 * (bounded.length or 0)
-    if (
-        is_alike
-        and np.all(bounded.seconds == bounded.end)
-        and np.isin(bare.seconds, bounded.seconds).any()
-    ):
+    are_ends = bounded.intervals and np.all(bounded.seconds == bounded.intervals[1])
+    if is_alike and are_ends and np.isin(bare.seconds, bounded.seconds).any():
         raise ValueError(
             "One side's means are stamped at their ends, and the other has the same stamps but no"
             f" bounds. If its stamps are starts, pass {_either('day', 'month')}; if they are ends"
@@ -256,10 +243,11 @@ def _same_period(forecast: Times, observed: Times, period: str) -> Stencil:
     def keys(times: Times) -> Array:
         if period == "day":
             return np.floor((times.centres + 1e-3) / DAY)
-        months = months_and_seconds(times.dates)[0]
-        if times.end is None:
+        months, within = months_and_seconds(times.dates)
+        if times.intervals is None:
             return months
-        return months - ((times.seconds >= times.end) & (months_and_seconds(times.dates)[1] == 0))
+        # A mean that is stamped with its end belongs to the month before.
+        return months - ((times.seconds >= times.intervals[1]) & (within == 0))
 
     return same_key(keys(forecast), keys(observed), period)
 

@@ -1,6 +1,6 @@
 """A forecast on the observations' grid, one dimension at a time."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -28,9 +28,10 @@ from oceanverify.pairing.resampling import (
     span,
 )
 from oceanverify.pairing.schedule import Schedule, are_dated
-from oceanverify.pairing.stencil import Stencil, along_axis, same_labels, same_positions
+from oceanverify.pairing.stencil import Axis, Stencil, same_labels, same_positions
 from oceanverify.pairing.times import Times
 from oceanverify.pairing.vertical import Levels, depth_matters
+from oceanverify.spelling import typed
 
 Array = np.ndarray
 Dims = tuple[Hashable, ...]
@@ -39,19 +40,16 @@ _SAME_NODE = 4e-5  # degrees: the rounding of float32
 
 
 def to_grid(source: Description, target: Description, method: Method) -> Resampling:
-    plan = _GridRoute(source, target, method)
-    plan.match_time()
-    plan.match_depth()
-    plan.match_map()
-    plan.match_the_rest()
-    return plan.resampling()
+    route = _GridRoute(source, target, method)
+    route.match_time()
+    route.match_depth()
+    route.match_map()
+    return route.with_the_rest()
 
 
 def by_dimension(source: Description, target: Description, method: Method) -> Resampling:
     """For values that are known to be at the observations' own times and places."""
-    plan = _GridRoute(source, target, method)
-    plan.match_the_rest(labelled=lambda dim: dim not in source.axes.values())
-    return plan.resampling()
+    return _GridRoute(source, target, method).with_the_rest(in_order=source.axes.values())
 
 
 def same_nodes(source: Description, target: Description) -> bool:
@@ -116,6 +114,8 @@ def _steps_of_runs(
 
 
 class _GridRoute:
+    """Gathers the steps that take a variable to the observations' grid, an axis at a time."""
+
     def __init__(self, source: Description, target: Description, method: Method):
         self.source, self.target, self.method = source, target, method
         # Steps that only pick times and levels come first, so that just those are checked.
@@ -148,7 +148,7 @@ class _GridRoute:
         """Resample one axis, which on either side may be a scalar."""
         if reason:
             self._gap(reason, xr.Variable(wanted, ~stencil.found if wanted else ~stencil.found[0]))
-        dim = own[0] if own else ("scalar", *wanted)
+        dim = own[0] if own else ("scalar", *wanted)  # a name that no other dimension has
         self.names.update({dim: wanted[0]} if wanted else {})
 
         def step(variable: xr.Variable, outside: object) -> xr.Variable:
@@ -317,7 +317,8 @@ class _GridRoute:
             return
         if len(kinds) < 2:
             raise ValueError(
-                f"The {source.label} is on other points, and lacks a latitude or longitude."
+                f"The {source.label} is on other points, and a side lacks a latitude or longitude."
+                f" Along one axis, only {typed(space='linear')} and {typed(space='nearest')} work."
             )
         regrid = regridding(source, target, self.method.space)
         if regrid.outside.values.all():
@@ -332,16 +333,15 @@ class _GridRoute:
         """Pick along latitude and longitude, if the observations' points are among the source's."""
         found, space = [], self.method.space
         for kind in kinds:
-            own, wanted = self.source.axis(kind), self.target.axis(kind)
-            assert own is not None
-            assert wanted is not None
+            own, wanted = (
+                load_coordinate(s.coords[s.axes[kind]]) for s in (self.source, self.target)
+            )
             ticks, targets = own.values.ravel(), wanted.values.ravel()
             same = same_positions(ticks, targets, kind)
-            if same is None and len(kinds) == 1:
-                stencil = along_axis(ticks, targets, kind)
-                found.append(
-                    (own.dims, wanted.dims, stencil if space == "linear" else stencil.nearest())
-                )
+            if same is None and len(kinds) == 1 and space != "mean":
+                stencil = Axis.in_space(ticks, kind)(targets)
+                stencil = stencil.nearest() if space == "nearest" else stencil
+                found.append((own.dims, wanted.dims, stencil))
                 continue
             if same is None or (own.size == 1 and len(kinds) == 2 and (same < 0).all()):
                 return False
@@ -383,8 +383,8 @@ class _GridRoute:
             else:
                 raise source.unplaced()
 
-    def match_the_rest(self, labelled: Callable[[Hashable], bool] = bool) -> None:
-        """Other dimensions match by name, and then by label if both sides have labels."""
+    def with_the_rest(self, in_order: Collection[Hashable] = ()) -> Resampling:
+        """Other dimensions match by name and then, unless `in_order`, by any labels."""
         source, target = self.source, self.target
         unmatched = []
         for dim in source.sizes:
@@ -392,7 +392,7 @@ class _GridRoute:
                 continue
             if not is_shared(source, target, dim):
                 unmatched.append(dim)
-            elif labelled(dim) and (same := label_positions(source, target, dim)) is not None:
+            elif dim not in in_order and (same := label_positions(source, target, dim)) is not None:
                 own, wanted = source.coords[dim], target.coords[dim]
                 if len(same) and (same < 0).all():
                     self._misses(no_overlap(repr(dim), source, span(own), span(wanted)))
@@ -401,6 +401,10 @@ class _GridRoute:
                 self._along((dim,), wanted.dims, Stencil.picking(same), reason)
         kept = kept_dims(source, target, unmatched)
         self._select({dim: 0 for dim in unmatched if dim not in kept})
+        pick = None if self.mixes else self._pick
+        return Resampling(
+            self._apply, self.gaps, self.notes, pick, self.init, lambda: self.no_overlap
+        )
 
     def _after_picks(self, variable: xr.Variable, outside: object) -> xr.Variable:
         for step in self.steps:
@@ -424,9 +428,3 @@ class _GridRoute:
             return Resampled(values)
         has_levels = self.top_level.keys() & set(values.dims)
         return Resampled(values, values[self.top_level] if has_levels else values)
-
-    def resampling(self) -> Resampling:
-        pick = None if self.mixes else self._pick
-        return Resampling(
-            self._apply, self.gaps, self.notes, pick, self.init, lambda: self.no_overlap
-        )

@@ -10,11 +10,11 @@ import xarray as xr
 
 from oceanverify.deferred import elementwise, take
 from oceanverify.description import Description
-from oceanverify.pairing import selection, wet
+from oceanverify.pairing import wet
 from oceanverify.pairing.gather import Sampler
 from oceanverify.pairing.horizontal import REACH, locator, search_tree
 from oceanverify.pairing.matchup import Matchup
-from oceanverify.pairing.observations import Blocks, observed_times
+from oceanverify.pairing.observations import Blocks, below_the_top, observed_times
 from oceanverify.pairing.placement import (
     Cells,
     PlacedBlock,
@@ -37,6 +37,7 @@ from oceanverify.pairing.resampling import (
     unless,
 )
 from oceanverify.pairing.schedule import Schedule, are_dated
+from oceanverify.pairing.stencil import Axis
 from oceanverify.pairing.vertical import Levels, depth_matters, metres
 from oceanverify.spelling import typed
 
@@ -109,8 +110,8 @@ class _PointRoute:
             return cells_anywhere, ()
         self.columns |= {kind: target.coords[target.axes[kind]] for kind in kinds}
         if len(kinds) == 1:
-            ticks = np.asarray(source.axis(kinds[0]))
-            return partial(cells_along, kinds[0], ticks, space == "nearest"), dims
+            axis = Axis.in_space(np.asarray(source.axis(kinds[0])), kinds[0])
+            return partial(cells_along, kinds[0], axis, space == "nearest"), dims
         key = "locator", dims, self.method.memo.key(*(source.coords[source.axes[k]] for k in kinds))
         locate = self.method.memo.once(key, lambda: locator(source, space))
         within = f"within {REACH / 1e3:g} km"
@@ -143,7 +144,7 @@ class _PointRoute:
         self.columns["depth"] = self.method.memo.once(key, lambda: metres(target))
         if levels is None or levels.is_surface:
             self.notes.append("a surface field: each profile's top accepted level within 10 m")
-            return levels, selection.below_the_top(target, self.method.accepted())
+            return levels, below_the_top(target, self.method.accepted())
         if levels.follow_terrain and levels.dim is None:
             raise ValueError(f"Keep the levels of {source.whose} to pair it with profiles.")
         return levels, None

@@ -1,6 +1,6 @@
 """Which variable of the forecast goes with which of the observations."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import xarray as xr
 
@@ -11,6 +11,7 @@ from oceanverify.spelling import typed
 Side = xr.Dataset | xr.DataArray
 # One name for both sides, a name for each, or None for the obvious match.
 Names = str | tuple[Hashable | None, Hashable | None] | None
+Models = Mapping[str | None, Side]  # by label; a lone model has None
 Candidates = dict[Hashable, Identity]
 
 
@@ -75,10 +76,8 @@ def _are_alike(first: Identity, second: Identity) -> bool:
     """Whether they are one quantity, and neither is at the sea floor unless the other is."""
     if first.quantity is None or second.quantity is None:
         return False
-    is_placed_alike = first.layer == second.layer or not {first.layer, second.layer} & {
-        "floor",
-        "column",
-    }
+    layers = {first.layer, second.layer}
+    is_placed_alike = len(layers) == 1 or layers.isdisjoint({"floor", "column"})
     return is_placed_alike and are_comparable(first.quantity, second.quantity)
 
 

@@ -119,13 +119,9 @@ def depth_matters(source: Description, target: Description) -> bool:
 def metres(side: Description) -> xr.Variable:
     """The depth of each value. Point observations that are lazy stay so."""
     vertical = side.vertical
-    level = None if vertical is None else side.coords.get(vertical.name)
-    if (
-        vertical is None
-        or level is None
-        or level.chunks is None
-        or vertical.kind in ("formula", "layers")
-    ):
+    assert vertical is not None
+    level = side.coords.get(vertical.name)
+    if level is None or level.chunks is None or vertical.kind in ("formula", "layers"):
         return side.depths()
     latitude = [side.coords[side.axes["latitude"]]] if "latitude" in side.axes else []
     convert = partial(_in_metres, vertical.name, dict(level.attrs))

@@ -228,3 +228,30 @@ def test_a_grid_without_positions_says_so(data):
     )
     with pytest.raises(ValueError, match="missing or zero"):
         ov.pair(nordic, arctic, variable="u")
+
+
+def test_means_along_one_axis_are_refused():
+    zonal = xr.DataArray(np.arange(40.0) ** 2, {"lat": np.arange(40) / 4})
+    with pytest.raises(ValueError, match="Along one axis"):
+        ov.pair(zonal, zonal.coarsen(lat=4).mean(), space="mean")
+
+
+def test_potential_temperature_is_converted_at_the_selected_level():
+    attrs = {"units": "degC", "standard_name": "sea_water_potential_temperature"}
+    coords = {"depth": [0, 3000.0], "lat": [0, 1.0], "lon": [0, 1.0]}
+    model = xr.DataArray(np.full((2, 2, 2), 2.0), coords, attrs=attrs)
+    observed = model.isel(depth=0, drop=True).assign_attrs(standard_name="sea_water_temperature")
+    deep = ov.pair(model.isel(depth=1), observed).forecast
+    at_depth = ov.pair(model, observed.expand_dims(depth=[3000.0])).forecast
+    np.testing.assert_allclose(deep, at_depth[0])
+    assert (deep > 2.2).all()
+    np.testing.assert_array_equal(ov.pair(model, observed).forecast, 2)
+
+    floor = model.isel(depth=1, drop=True)
+    floor.attrs["standard_name"] += "_at_sea_floor"
+    observed.attrs["standard_name"] += "_at_sea_floor"
+    observed = observed.rename("temp").to_dataset()
+    with pytest.raises(ValueError, match="no depth is known"):
+        ov.pair(floor, observed)
+    alike = ov.declare(observed, quantity={"temp": "potential_temperature"})
+    np.testing.assert_array_equal(ov.pair(floor, alike).forecast, 2)

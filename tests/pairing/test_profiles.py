@@ -8,8 +8,12 @@ import xarray as xr
 from scipy.interpolate import interpn
 
 import oceanverify as ov
+from oceanverify.chunks.gathering import ChunkSummary, with_summaries
+from oceanverify.description import Description
 from oceanverify.io.storage.source import Decoded
 from oceanverify.pairing import observations, placement
+from oceanverify.pairing.schedule import Schedule
+from oceanverify.pairing.times import Times
 
 START, DAY = np.datetime64("2022-05-01", "ns"), np.timedelta64(1, "D")
 AXES = {
@@ -205,3 +209,63 @@ def test_no_overlap_is_an_error_or_empty_pairs(pair):
     assert ov.pair(ocean(), profiles()[:0]).forecast.size == 0
     elsewhen = ocean().assign_coords(time=pd.date_range("2030", periods=4))
     assert ov.pair(ocean(), elsewhen, allow_empty=True).outside_period.all()
+
+
+def test_a_fill_value_is_no_longitude_and_no_depth():
+    model = xr.DataArray(
+        np.ones((2, 2, 36)), {"depth": [1, 9], "lat": [0, 1], "lon": range(0, 360, 10)}
+    )
+    places = {"lon": [-999, 9999, 365, 365], "lat": [0.5] * 4, "depth": [3, 3, -999, 3]}
+    observed = xr.DataArray(np.arange(4.0), {k: ("obs", v) for k, v in places.items()}, "obs")
+    for forecast in (model, model.isel(depth=0, drop=True)):
+        pairs = ov.pair(forecast, observed)
+        np.testing.assert_array_equal(pairs.forecast, [np.nan, np.nan, np.nan, 1])
+        assert pairs.no_position.values.tolist() == [True, True, True, False]
+
+
+def test_each_component_is_a_repeat_or_not_by_itself(pair):
+    twice = profiles().isel(obs=[200, 200, 300, 400]) * xr.DataArray([1, 1.0], {"part": ["a", "b"]})
+    twice[1, 1] += 1
+    pairs = pair(ocean().fillna(9).isel(time=0, drop=True), twice)
+    assert np.argwhere(pairs.repeated.transpose("obs", "part").values).tolist() == [[1, 0]]
+
+
+@pytest.mark.parametrize("time", [None, "nearest", "day"])
+@pytest.mark.parametrize("layout", ["series", "means", "runs", "climatology"])
+def test_the_steps_of_a_period_include_those_of_each_time_in_it(layout, time):
+    rng, hour = np.random.default_rng(0), np.timedelta64(1, "h")
+    steps = START + np.delete(np.arange(20), [7, 9]) * DAY + 12 * hour
+    coords = {"time": xr.Variable("time", steps)}
+    if layout == "means":
+        for name, shift in (("time_start", -12), ("time_end", 12)):
+            coords[name] = xr.Variable("time", steps + shift * hour, {"bounds_of": "time"})
+    elif layout == "runs":
+        leads = np.array([0, 1, 2, 3, 6, 9]) * hour
+        coords = {"init": xr.Variable("init", steps), "lead": xr.Variable("lead", leads)}
+    elif layout == "climatology":
+        coords = {"dayofyear": xr.Variable("dayofyear", np.arange(1, 367))}
+    source = Description(None, xr.Dataset(coords=coords).sizes, coords)
+    schedule = Schedule.of(source, source, time)
+    for _ in range(10):
+        times = START + np.sort(
+            rng.integers(-5, 100) * 5 + rng.integers(0, 60, 40) / 2
+        ) * 60 * np.timedelta64(1, "m")
+        needed = schedule.stencils(Times(times, is_mean=False), points=True)
+        for stencil, offered in zip(needed, schedule.steps_between(*times[[0, -1]]), strict=True):
+            assert set(stencil.sources) <= set(offered)
+            assert len(offered) <= 6
+
+
+def test_summarised_points_are_not_read_to_be_paired(monkeypatch):
+    monkeypatch.setattr(observations, "MOST_IN_MEMORY", 0)
+    observed, reads = profiles(), []
+    lazy = observed.chunk(obs=100)
+    times = [block.compute() for block in lazy.time.data.blocks]
+    summaries = [ChunkSummary(own.min(), own.max(), may_repeat=False) for own in times]
+    counted = lazy.time.data.map_blocks(lambda own: reads.append(1) or own, meta=times[0][:0])
+    places = [lazy[name].data for name in ("latitude", "longitude", "depth")]
+    lazy = lazy.assign_coords(time=("obs", with_summaries(counted, places, summaries)))
+    pairs = ov.pair(ocean().chunk(time=1), lazy)
+    assert len(reads) <= 2 < len(times)
+    np.testing.assert_allclose(pairs.forecast, interpolated(ocean(), observed), atol=1e-7)
+    assert ov.pair(ocean(), xr.concat([lazy, lazy], "obs")).repeated.sum() >= len(observed)

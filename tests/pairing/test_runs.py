@@ -190,3 +190,19 @@ def test_the_days_between_weekly_runs_are_known_to_be_blank():
         assert np.isnan(forecast.blocks[chunk].compute()).all() == blank[chunk]
     assert blank_chunks(pairs.forecast.fillna(14).data) is None
     np.testing.assert_allclose(pairs.verify.bias(), 1)
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_runs_that_thin_out_give_each_observation_to_its_nearest_lead(step):
+    hours = np.array([*range(6), 6, 9, 12, 15])
+    starts = pd.date_range("2021-01-01", periods=3)
+    coords = {"init": starts, "lead": pd.to_timedelta(hours, "h"), "lat": [0, 1.0], "lon": [0, 1.0]}
+    runs = xr.DataArray(np.ones((3, 1, 2, 2)) * hours[:, None, None], coords)
+    since = np.arange(5, 24 * 60, 10) / 60
+    place = ("obs", np.full(len(since), 0.5))
+    time = ("obs", starts[1] + pd.to_timedelta(since, "h"))
+    observed = xr.DataArray(since, {"time": time, "lat": place, "lon": place}, "obs")
+    forecast = ov.pair(runs.isel(lead=slice(None, None, step)), observed).forecast.sortby("lead")
+    nearest = np.abs(hours[:, None] - since).argmin(axis=0)
+    is_own = (nearest == np.arange(len(hours))[:, None]) & (since < 15)
+    np.testing.assert_allclose(forecast, np.where(is_own, since, np.nan))
