@@ -1,7 +1,8 @@
 """Graphs for work on blocks of observations, each of which needs a few chunks of a forecast.
 
 Which chunks those are depends on the observations, so `blockwise` cannot express it, and `vindex`
-would move every corner of every point between tasks.
+would move every corner of every point between tasks. A *plan* is whatever has been worked out for
+one block. Plans are the blocks of an array of objects.
 """
 
 import itertools
@@ -9,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Protocol, TypeVar, cast
+from typing import Protocol, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -19,7 +20,6 @@ from oceanverify.chunks.arrays import Lazy, Named, Source, is_lazy, same_chunks,
 Array = np.ndarray
 Chunking = Mapping[Hashable, tuple[int, ...]]
 Place = tuple[int, ...]  # a chunk's number along each dimension
-Plan = TypeVar("Plan", contravariant=True)  # what is known of one block of observations
 Layer = dict[Hashable, object]
 Row = tuple[int, int]  # which of the results, and which lead of it
 _MOST_PIECES = 8  # that a chunk is cut into, on average, before shuffling is cheaper
@@ -112,10 +112,6 @@ def as_tasks(objects: Sequence[object], digest: str) -> Lazy:
     return _array(name, layer, [], [(1,) * len(objects)], object)
 
 
-def in_blocks(arrays: Sequence[Named], chunking: Chunking) -> list[Lazy]:
-    return same_chunks(arrays, chunking)[1]
-
-
 def _block_key(array: Lazy, number: int) -> tuple[str | int, ...]:
     """The key of a block of an array that is cut along one axis at most."""
     return (array.name, *(number if count > 1 else 0 for count in array.numblocks))
@@ -140,24 +136,20 @@ def load_block(arrays: Sequence[Lazy], number: int) -> list:
 
 
 def from_plans(
-    function: Callable[[Plan, int], Array],
+    function: Callable[..., Array],
     plans: Lazy,
     leads: int,
     chunks: Sequence[tuple[int, ...]],
     dtype: DTypeLike,
 ) -> Lazy:
-    """`function(plan, lead)` for each lead and block of observations, which have `chunks`."""
+    """`function(lead, plan)` for each lead and each block of observations, which have `chunks`."""
     name = f"matchup-{token(function, plans.name, leads)}"
     layer: Layer = {
-        (name, lead, *place): (partial(_one_lead, function, lead), (plans.name, number))
+        (name, lead, *place): (partial(function, lead), (plans.name, number))
         for lead in range(leads)
         for number, place in enumerate(np.ndindex(*map(len, chunks)))
     }
     return _array(name, layer, [plans], [(1,) * leads, *chunks], dtype)
-
-
-def _one_lead(function: Callable[[Plan, int], Array], lead: int, plan: Plan) -> Array:
-    return function(plan, lead)[None]
 
 
 def take_steps(array: Lazy, axis: int, index: Array, outside: object) -> Lazy:
@@ -248,26 +240,17 @@ def gathering_chunks(
     return chunking
 
 
-class Gatherer(Protocol[Plan]):
-    """How the chunks of some operands contribute to rows of values at observations."""
+class Gatherer(Protocol):
+    """What `pairing.gather.Sampler` offers."""
 
     @property
-    def placed(self) -> tuple[Hashable, ...]:
-        """The dimensions along which each observation has a place."""
-
+    def placed(self) -> tuple[Hashable, ...]: ...
     @property
-    def extra(self) -> tuple[Hashable, ...]:
-        """The dimensions that the results keep, such as members."""
-
-    def shares(
-        self, place: Place, origin: Mapping[Hashable, int], plans: Sequence[Plan], blocks: Sequence
-    ) -> list[dict[Row, Array]]:
-        """For each plan, what one chunk adds to each of its rows."""
-
-    def total(
-        self, row: Row, extra_shape: tuple[int, ...], plan: Plan, shares: Mapping[Place, Array]
-    ) -> Array:
-        """A row's values, from the shares of its chunks."""
+    def extra(self) -> tuple[Hashable, ...]: ...
+    @property
+    def shares(self) -> Callable[..., object]: ...
+    @property
+    def total(self) -> Callable[..., Array]: ...
 
 
 def gather_chunks(
@@ -275,7 +258,7 @@ def gather_chunks(
     operands: Sequence[Named],
     chunking: Chunking,
     plans: Lazy,
-    needs: Sequence[Mapping[Row, Sequence[Place]]],
+    needs: Sequence[Mapping[Row, Iterable[Place]]],
     observed_chunks: Sequence[tuple[int, ...]],
     plans_are_known: bool,
 ) -> list[Lazy]:
@@ -286,72 +269,44 @@ def gather_chunks(
     plan has a task of its own there, so that only a few plans are in memory at a time.
     """
     stored = _stored(operands[0][0])
-    arrays = in_blocks(operands[stored is not None :], chunking)
-    names = [array.name for array in arrays]
-    digest = token(sampler, plans.name, names, stored and operands[0][0])
-    shared = f"matchup-shares-{digest}"
+    in_graph = operands if stored is None else operands[1:]
+    arrays = same_chunks(in_graph, chunking)[1]
+    digest = token(sampler, plans.name, [array.name for array in arrays], stored and operands[0][0])
     starts = {dim: np.cumsum((0, *sizes)).tolist() for dim, sizes in chunking.items()}
+    extras = list(np.ndindex(*(len(chunking[dim]) for dim in sampler.extra)))
     users = defaultdict(list)
     for number, rows in enumerate(needs):
         for place in sorted({place for places in rows.values() for place in places}):
             users[place].append(number)
 
+    def key_of(extra: Place, place: Place, number: int) -> tuple[str | int, ...]:
+        return (f"matchup-shares-{digest}", *extra, *place, 0 if plans_are_known else number)
+
     layer: Layer = {} if stored is None else {f"stored-{digest}": stored}
-    extras = list(np.ndindex(*(len(chunking[dim]) for dim in sampler.extra)))
     for extra, (place, numbers) in itertools.product(extras, users.items()):
-        at = defaultdict(int, zip((*sampler.extra, *sampler.placed), extra + place, strict=True))
-        origin = {dim: starts[dim][at[dim]] for dim in chunking}
-        blocks: list[object] = [
-            (name, *(at[dim] for dim in dims))
-            for name, (_, dims) in zip(names, operands[stored is not None :], strict=True)
-        ]
+        at = dict(zip((*sampler.extra, *sampler.placed), extra + place, strict=True))
+        origin = {dim: starts[dim][at.get(dim, 0)] for dim in chunking}
+        named = zip(arrays, in_graph, strict=True)
+        blocks: list[object] = [(a.name, *(at.get(d, 0) for d in dims)) for a, (_, dims) in named]
         if stored is not None:
             dims = operands[0][1]
-            shape = tuple(chunking[dim][at[dim]] for dim in dims)
+            shape = tuple(chunking[dim][at.get(dim, 0)] for dim in dims)
             block = partial(StoredChunk, origin=tuple(origin[dim] for dim in dims), shape=shape)
             blocks.insert(0, (block, f"stored-{digest}"))
         for group in [numbers] if plans_are_known else [[number] for number in numbers]:
-            key = (shared, *extra, *place, 0 if plans_are_known else group[0])
-            task = partial(_shares, sampler, place, origin, group)
-            layer[key] = (task, [(plans.name, number) for number in group], blocks)
-    shares = _array(shared, layer, [plans, *arrays], [(1,)], object)
+            task = partial(sampler.shares, place, origin, group)
+            layer[key_of(extra, place, group[0])] = (task, [(plans.name, n) for n in group], blocks)
+    shares = _array(f"matchup-shares-{digest}", layer, [plans, *arrays], [(1,)], object)
 
-    layers: dict[int, Layer] = defaultdict(dict)
+    layers: dict[str, Layer] = defaultdict(dict)
     positions = np.ndindex(*map(len, observed_chunks))
     for extra, (number, position) in itertools.product(extras, enumerate(positions)):
         shape = tuple(chunking[dim][n] for dim, n in zip(sampler.extra, extra, strict=True))
         for (result, lead), places in needs[number].items():
-            keys = [(shared, *extra, *p, 0 if plans_are_known else number) for p in places]
-            total = partial(_total, sampler, (result, lead), shape, number, places)
-            key = (f"matchup-{result}-{digest}", *extra, lead, *position)
-            layers[result][key] = (total, (plans.name, number), keys)
+            name = f"matchup-{result}-{digest}"
+            total = partial(sampler.total, shape, number, (result, lead))
+            keys = [key_of(extra, place, number) for place in places]
+            layers[name][name, *extra, lead, *position] = (total, (plans.name, number), keys)
     leads = 1 + max(lead for _, lead in needs[0])
     chunks = [*(chunking[dim] for dim in sampler.extra), (1,) * leads, *observed_chunks]
-    return [
-        _array(f"matchup-{result}-{digest}", layers[result], [plans, shares], chunks, np.float64)
-        for result in sorted(layers)
-    ]
-
-
-def _shares(
-    sampler: Gatherer,
-    place: Place,
-    origin: Mapping[Hashable, int],
-    numbers: Sequence[int],
-    plans: Sequence[object],
-    blocks: Sequence[object],
-) -> dict[int, dict[Row, Array]]:
-    return dict(zip(numbers, sampler.shares(place, origin, plans, blocks), strict=True))
-
-
-def _total(
-    sampler: Gatherer,
-    row: Row,
-    extra_shape: tuple[int, ...],
-    number: int,
-    places: Sequence[Place],
-    plan: object,
-    shares: Sequence[Mapping[int, Mapping[Row, Array]]],
-) -> Array:
-    own = {p: s[number][row] for p, s in zip(places, shares, strict=True) if row in s[number]}
-    return np.expand_dims(sampler.total(row, extra_shape, plan, own), len(extra_shape))
+    return [_array(name, own, [plans, shares], chunks, np.float64) for name, own in layers.items()]

@@ -100,7 +100,8 @@ def _temperatures_differ(source: Description, target: Description, own: str, wan
         raise ValueError(
             f"Of {source.whose} and {target.whose}, only one is in-situ temperature, and no depth"
             " is known to convert the other at. The two differ by about 0.1 K for each 1000 m. If"
-            f" that does not matter, say {target.whose.declare(quantity={target.name: own})}."
+            " that does not matter, give the observations the forecast's standard name, with"
+            f" {target.whose.declare(quantity={target.name: ...})}."
         )
     return has_depth or "conservative" in own + wanted
 

@@ -17,6 +17,7 @@ Array = np.ndarray
 Dims = tuple[Hashable, ...]
 Axes = tuple[Dims, Dims, Dims]  # the dimensions of the forecast's steps, levels and map
 Sizes = Mapping[Hashable, int]
+Shares = dict[tuple[int, Row, Place], Array]  # by block, row and chunk
 _BATCH = 1 << 18  # values taken at a time, where all of them are listed
 _SPARSE = 16  # single values are read from a file if it holds this many for each that is needed
 _NOWHERE = -(1 << 29)  # in place of a chunk's number; three of these still fit in 32 bits
@@ -109,29 +110,36 @@ class Sampler:
         self,
         place: Place,
         origin: Sizes,
+        numbers: Sequence[int],
         plans: Sequence[Itinerary],
         operands: Sequence[Array | StoredChunk],
-    ) -> list[dict[Row, Array]]:
-        """For each block of observations, what one chunk adds to each row that touches it."""
-        rows = [[row for row, own in plan.visits.items() if place in own] for plan in plans]
-        visits = [
-            _Visit(plan.placed, row, plan.visits[row][place])
-            for plan, own in zip(plans, rows, strict=True)
-            for row in own
-        ]
-        sums = iter(_Chunk(self, origin, operands).sums(visits) if visits else ())
-        return [{row: next(sums) for row in own} for own in rows]
+    ) -> Shares:
+        """What one chunk adds to each row that touches it, in the blocks with these `numbers`."""
+        visits = {
+            (number, row, place): _Visit(plan.placed, row, own[place])
+            for number, plan in zip(numbers, plans, strict=True)
+            for row, own in plan.visits.items()
+            if place in own
+        }
+        sums = _Chunk(self, origin, operands).sums(list(visits.values())) if visits else ()
+        return dict(zip(visits, sums, strict=True))
 
     def total(
-        self, row: Row, extra_shape: tuple[int, ...], plan: Itinerary, shares: Mapping[Place, Array]
+        self,
+        extra_shape: tuple[int, ...],
+        number: int,
+        row: Row,
+        plan: Itinerary,
+        parts: Sequence[Shares],
     ) -> Array:
         """A row's value at each observation; NaN if it has no place or a corner has no value."""
         from oceanverify.pairing import kernels  # loads Numba
 
         placed, visits = plan.placed, plan.visits[row]
-        shape = (*extra_shape, *placed.sites.shape)
+        shape = (*extra_shape, 1, *placed.sites.shape)  # of one lead
         if not visits:  # as on the days between weekly runs; this takes no memory
             return np.broadcast_to(np.nan, shape)
+        shares = {k[2]: v for part in parts for k, v in part.items() if k[:2] == (number, row)}
         probes = placed.probes_of(row[0])
         size = placed.sites.size if probes.site is None else len(probes.site)
         size = math.prod(placed.sites.shape) if probes.takes_columns else size

@@ -16,7 +16,7 @@ from oceanverify.chunks.gathering import Chunking, Lazy, Place
 from oceanverify.pairing.gather import Itinerary, Sampler
 from oceanverify.pairing.observations import Blocks
 from oceanverify.pairing.placement import Cells, PlacedBlock, Placer, Sites
-from oceanverify.pairing.resampling import Memo
+from oceanverify.pairing.resampling import Method
 
 Array = np.ndarray
 Dims = tuple[Hashable, ...]
@@ -75,9 +75,10 @@ class Matchup:
         columns: Mapping[str, xr.Variable],
         find_cells: Callable[[Sites], Cells],
         placer: Placer,
-        memo: Memo,
+        method: Method,
     ):
         """`columns` are those of the observations' coordinates that `Sites` holds."""
+        memo, self._is_lazy = method.memo, method.is_lazy or blocks.are_lazy
         self._blocks, self._columns, self._placer, self._memo = blocks, columns, placer, memo
         key = "sites", tuple(columns), memo.key(*columns.values())
         sites = memo.once(key, lambda: _PerBlock.sites(blocks, columns))
@@ -86,7 +87,7 @@ class Matchup:
         self._leads = max(placer.schedule.leads, 1) if placer.schedule else 1
 
     def unreached(self) -> str | None:
-        """ "time" or "space", if some observations have one and none has it in the forecast."""
+        """Which of "time" and "space" the forecast shares with none of the observations, if any."""
         return self._memo.once(("unreached", self._placed), self._find_unreached)
 
     def _find_unreached(self) -> str | None:
@@ -135,24 +136,17 @@ class Matchup:
         return xr.Variable((*extra, *self._blocks.sizes), data.squeeze(len(extra)))
 
     def per_observation(
-        self,
-        function: Callable[[PlacedBlock, int], Array],
-        dtype: DTypeLike,
-        *,
-        lazy: bool,
-        by_lead: bool = False,
+        self, function: Callable[[int, PlacedBlock], Array], dtype: DTypeLike, by_lead: bool = False
     ) -> xr.Variable:
-        """`function(placed, lead)` for all blocks."""
+        """`function(lead, placed)` for all blocks. Its result has a first axis, for that lead."""
         leads = self._leads if by_lead else 1
-        if lazy or self._blocks.are_lazy:
+        if self._is_lazy:
             observed = list(self._blocks.chunks.values())
-            tasks = gathering.from_plans(function, self._placed.tasks, leads, observed, dtype)
-            return self._labelled(tasks, (), by_lead)
-        held = self._placed.held
-        rows = [[function(placed, lead).ravel() for placed in held] for lead in range(leads)]
-        return self._labelled(
-            np.block(rows).reshape(leads, *self._blocks.sizes.values()), (), by_lead
-        )
+            data = gathering.from_plans(function, self._placed.tasks, leads, observed, dtype)
+        else:
+            rows = [[function(lead, p).ravel() for p in self._placed.held] for lead in range(leads)]
+            data = np.block(rows).reshape(leads, *self._blocks.sizes.values())
+        return self._labelled(data, (), by_lead)
 
     def gathered(
         self,
@@ -185,11 +179,11 @@ class Matchup:
         found = [np.empty((*extra_shape, self._leads, starts[-1])) for _ in range(results)]
 
         def fill(number: int) -> None:
-            (shares,) = sampler.shares(place, only, [plans[number]], arrays)
+            shares = [sampler.shares(place, only, [number], [plans[number]], arrays)]
             for row in plans[number].visits:
-                own = {place: shares.pop(row)} if row in shares else {}
                 out = found[row[0]][..., row[1], starts[number] : starts[number + 1]]
-                out[...] = sampler.total(row, extra_shape, plans[number], own).reshape(out.shape)
+                total = sampler.total(extra_shape, number, row, plans[number], shares)
+                out[...] = total.reshape(out.shape)
 
         chunks.in_threads(fill, range(len(plans)), chunks.thread_count())
         return [each.reshape(*each.shape[:-1], *self._blocks.sizes.values()) for each in found]
@@ -205,33 +199,28 @@ class Matchup:
         chunking = gathering.gathering_chunks(named, sampler.axes[1] if sampler.terms else (), only)
         placed = {dim: chunking[dim] for dim in sampler.placed}
         plans = self._placed.map(partial(Itinerary.of, sampler.axes, placed))
-        needs = [{row: list(own) for row, own in plan.visits.items()} for plan in plans.held] or [
-            {
-                row: self._possible_places(placed, steps[row[1]], only)
-                for row in np.ndindex(results, self._leads)
-            }
-            for steps in self._steps_needed
-        ]
+        needs = [plan.visits for plan in plans.held]
+        for steps in self._steps_needed if self._blocks.are_lazy else ():
+            places = [_possible_places(placed, sampler.axes[0], own, only) for own in steps]
+            needs.append({row: places[row[1]] for row in np.ndindex(results, self._leads)})
         observed = list(self._blocks.chunks.values())
         return gathering.gather_chunks(
             sampler, named, chunking, plans.tasks, needs, observed, bool(plans.held)
         )
 
-    def _possible_places(
-        self, chunking: Chunking, steps: Array, only: Mapping[Hashable, int]
-    ) -> list[Place]:
-        """For a lazy block: every chunk of the steps that it needs."""
 
-        def chunk_of(dim: Hashable, positions: Array | int) -> Array:
-            return np.atleast_1d(np.searchsorted(np.cumsum(chunking[dim]), positions, "right"))
+def _possible_places(
+    chunking: Chunking, timed: Dims, steps: Array, only: Mapping[Hashable, int]
+) -> list[Place]:
+    """Every chunk that holds one of some steps, which are flat positions along `timed`."""
 
-        timed = self._placer.schedule.dims if self._placer.schedule else ()
-        heads: list[Place] = [()]
-        if timed:
-            along = np.unravel_index(steps, [sum(chunking[dim]) for dim in timed])
-            heads = sorted(set(map(tuple, np.transpose([*map(chunk_of, timed, along)]).tolist())))
-        others = [
-            chunk_of(dim, only[dim]).tolist() if dim in only else range(len(chunking[dim]))
-            for dim in list(chunking)[len(timed) :]
-        ]
-        return [head + tail for head in heads for tail in itertools.product(*others)]
+    def chunks_of(dim: Hashable, positions: Array | list[int]) -> list[int]:
+        return list(map(int, np.searchsorted(np.cumsum(chunking[dim]), positions, "right")))
+
+    along = np.unravel_index(steps, [sum(chunking[dim]) for dim in timed]) if timed else ()
+    heads = sorted(set(zip(*map(chunks_of, timed, along), strict=True))) if timed else [()]
+    others = [
+        chunks_of(dim, [only[dim]]) if dim in only else range(len(chunking[dim]))
+        for dim in list(chunking)[len(timed) :]
+    ]
+    return [head + tail for head in heads for tail in itertools.product(*others)]

@@ -15,7 +15,8 @@ import xarray as xr
 
 from oceanverify.cf.calendars import to_seconds
 from oceanverify.chunks import in_threads, load_coordinate, thread_count, with_dims
-from oceanverify.chunks.gathering import ChunkSummary, Lazy, in_blocks, load_block, summaries_of
+from oceanverify.chunks.arrays import same_chunks
+from oceanverify.chunks.gathering import ChunkSummary, Lazy, load_block, summaries_of
 from oceanverify.description import SURFACE_LAYER, Description
 from oceanverify.pairing.resampling import Memo
 from oceanverify.pairing.vertical import metres
@@ -103,7 +104,7 @@ class Blocks:
 
     def lazy(self, columns: Sequence[xr.Variable]) -> list[Lazy]:
         """Columns as Dask arrays with these blocks."""
-        return in_blocks([(column.data, column.dims) for column in columns], self.chunks)
+        return same_chunks([(column.data, column.dims) for column in columns], self.chunks)[1]
 
     def summaries(self, time: xr.Variable, *places: xr.Variable) -> Sequence[ChunkSummary] | None:
         """What was seen of each lazy block when it was opened, if that is still known."""

@@ -162,8 +162,8 @@ class PlacedBlock:
         ]
 
     def at_observations(self, values: Array) -> Array:
-        """Values of the sites, in the shape of the observations."""
-        return self.sites.spread(values).reshape(self.sites.shape)
+        """Values of the sites, in the shape of one lead of the observations."""
+        return self.sites.spread(values).reshape(1, *self.sites.shape)
 
     def at_sites(self, values: Array) -> Array:
         """Values of the moments, for each site."""
@@ -182,7 +182,7 @@ class PlacedBlock:
             where = known & (spread(~self.cells.inside) | (ranks == -np.inf))
         else:
             where = known & spread(self.cells.inside) & (ranks == np.inf)
-        return where.reshape(self.sites.shape)
+        return where.reshape(1, *self.sites.shape)
 
 
 @dataclass(frozen=True)

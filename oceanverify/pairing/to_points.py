@@ -10,20 +10,12 @@ import xarray as xr
 
 from oceanverify.deferred import elementwise, take
 from oceanverify.description import Description
-from oceanverify.pairing import wet
+from oceanverify.pairing import placement, wet
 from oceanverify.pairing.gather import Sampler
 from oceanverify.pairing.horizontal import REACH, locator, search_tree
 from oceanverify.pairing.matchup import Matchup
 from oceanverify.pairing.observations import Blocks, below_the_top, observed_times
-from oceanverify.pairing.placement import (
-    Cells,
-    PlacedBlock,
-    Placer,
-    Sites,
-    cells_along,
-    cells_anywhere,
-    cells_around,
-)
+from oceanverify.pairing.placement import Cells, PlacedBlock, Placer, Sites
 from oceanverify.pairing.resampling import (
     MaskedField,
     Method,
@@ -55,6 +47,8 @@ def to_points(source: Description, target: Description, method: Method) -> Resam
 
 
 class _PointRoute:
+    """Says what is matched in time, in space and in depth. A Matchup then does the work."""
+
     def __init__(self, source: Description, target: Description, method: Method):
         self.source, self.target, self.method = source, target, method
         self.notes: list[str] = []
@@ -72,8 +66,7 @@ class _PointRoute:
         self.extra = (*kept_dims(source, target, unmatched), *self.shared)
         self.seeks_wet = isinstance(find_cells, wet.WetCells)
         placer = Placer(self.schedule, target.time.is_mean, self.levels, method.looks_up)
-        self.matchup = Matchup(blocks, self.columns, find_cells, placer, method.memo)
-        self.per_observation = partial(self.matchup.per_observation, lazy=method.is_lazy)
+        self.matchup = Matchup(blocks, self.columns, find_cells, placer, method)
 
     def _in_time(self) -> Schedule | None:
         source, target = self.source, self.target
@@ -107,11 +100,11 @@ class _PointRoute:
                 f" no position. Open a station's file with {typed(position=(..., ...))}."
             )
         if is_one_place and not (len(kinds) == 2 and all(kind in target.axes for kind in kinds)):
-            return cells_anywhere, ()
+            return placement.cells_anywhere, ()
         self.columns |= {kind: target.coords[target.axes[kind]] for kind in kinds}
         if len(kinds) == 1:
             axis = Axis.in_space(np.asarray(source.axis(kinds[0])), kinds[0])
-            return partial(cells_along, kinds[0], axis, space == "nearest"), dims
+            return partial(placement.cells_along, kinds[0], axis, space == "nearest"), dims
         key = "locator", dims, self.method.memo.key(*(source.coords[source.axes[k]] for k in kinds))
         locate = self.method.memo.once(key, lambda: locator(source, space))
         within = f"within {REACH / 1e3:g} km"
@@ -122,7 +115,7 @@ class _PointRoute:
         if space == "wet" and self.method.at_sea:
             self.notes.append(f"linear over wet corners, else the nearest wet cell {within}")
             return wet.WetCells.of(source, self.method.at_sea(), locate), tuple(locate.sizes)
-        return partial(cells_around, partial(locate, nearest=space == "nearest")), tuple(
+        return partial(placement.cells_around, partial(locate, nearest=space == "nearest")), tuple(
             locate.sizes
         )
 
@@ -164,12 +157,8 @@ class _PointRoute:
         sampler = Sampler((), dict(source.sizes), self.axes, extra, field.guard)
         if self._is_deep and levels and levels.follow_terrain and (vertical := source.vertical):
             operands += vertical.terms.values()
-            sampler = replace(
-                sampler,
-                formula=vertical.formula,
-                terms=tuple(vertical.terms),
-                has_top=levels.reaches_surface,
-            )
+            terms, has_top = tuple(vertical.terms), levels.reaches_surface
+            sampler = replace(sampler, formula=vertical.formula, terms=terms, has_top=has_top)
         return replace(sampler, dims=tuple(operand.dims for operand in operands)), operands
 
     def _apply(self, field: MaskedField) -> Resampled:
@@ -180,7 +169,7 @@ class _PointRoute:
         coords = {}
         if self.seeks_wet:
             kinds = (results[start : start + choices] for start in range(0, len(results), choices))
-            found = [wet.combined(kind, self.per_observation) for kind in kinds]
+            found = [wet.combined(kind, self.matchup.per_observation) for kind in kinds]
             results, coords["distance"] = [values for values, _ in found], found[0][1]
             coords["distance"] = self._by_label(coords["distance"])
         results = [self._by_label(result) for result in results]
@@ -199,13 +188,15 @@ class _PointRoute:
 
     def resampling(self) -> Resampling:
         reasons = ["no_position", "outside_domain", "too_deep"]
-        gaps = {reason: self.per_observation(partial(_gap, reason), bool) for reason in reasons}
+        gaps = {
+            reason: self.matchup.per_observation(partial(_gap, reason), bool) for reason in reasons
+        }
         if self.below_top is not None:
             others = gaps["no_position"], gaps["outside_domain"]
             gaps["too_deep"] = elementwise(_only, self.below_top, *others, dtype=bool)
         init = None
         if schedule := self.schedule:
-            for_each_lead = partial(self.per_observation, by_lead=True)
+            for_each_lead = partial(self.matchup.per_observation, by_lead=True)
             gaps["outside_period"] = for_each_lead(partial(_gap, "outside_period"), bool)
             if schedule.inits is not None:
                 init = for_each_lead(partial(_init, schedule), schedule.inits.dtype)
@@ -218,13 +209,13 @@ class _PointRoute:
         return outside_domain(self.source, self.target) if unreached else None
 
 
-def _gap(reason: str, placed: PlacedBlock, lead: int) -> Array:
+def _gap(reason: str, lead: int, placed: PlacedBlock) -> Array:
     return placed.gap(reason, lead)
 
 
-def _init(schedule: Schedule, placed: PlacedBlock, lead: int) -> Array:
+def _init(schedule: Schedule, lead: int, placed: PlacedBlock) -> Array:
     return placed.at_observations(placed.at_sites(schedule.inits_for(placed.steps[lead])))
 
 
-def _only(reason: Array, *others: Array) -> Array:
-    return np.asarray(reason & ~np.logical_or.reduce(np.broadcast_arrays(*others)))
+def _only(reason: Array, first: Array, second: Array) -> Array:
+    return np.asarray(reason & ~first & ~second)

@@ -77,7 +77,7 @@ def combined(
     return value, distance
 
 
-def _measure(choice: int, placed: PlacedBlock, lead: int) -> Array:
+def _measure(choice: int, lead: int, placed: PlacedBlock) -> Array:
     assert placed.cells.measures is not None
     return placed.at_observations(placed.cells.measures[choice])
 

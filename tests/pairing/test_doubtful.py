@@ -253,5 +253,5 @@ def test_potential_temperature_is_converted_at_the_selected_level():
     observed = observed.rename("temp").to_dataset()
     with pytest.raises(ValueError, match="no depth is known"):
         ov.pair(floor, observed)
-    alike = ov.declare(observed, quantity={"temp": "potential_temperature"})
+    alike = ov.declare(observed, quantity={"temp": floor.standard_name})
     np.testing.assert_array_equal(ov.pair(floor, alike).forecast, 2)
