@@ -158,6 +158,7 @@ def test_an_ordinary_job_imports_no_library_of_units_or_projections():
         "coords = {'depth': ('depth', [1., 9], {'units': 'm'}), 'lat': [0., 1], 'lon': [0., 1]}\n"
         "a = xr.DataArray(np.ones((2, 2, 2)), coords, list(coords), 'thetao', {'units': 'degC'})\n"
         "ov.pair(a, (a + 273).assign_attrs(units='K'))\n"
-        "sys.exit(', '.join({'cf_units', 'pyproj', 'shapely'} & set(sys.modules)) or 0)"
+        "ov.pair(*(a.rename('uo').assign_attrs(units=units) for units in ('m/s', 'cm/s')))\n"
+        "sys.exit(', '.join({'cf_units', 'gsw', 'pyproj', 'shapely'} & set(sys.modules)) or 0)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

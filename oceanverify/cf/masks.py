@@ -39,7 +39,8 @@ def mask_form(name: Hashable, attrs: Attributes) -> str | None:
         return "ones"
     explained = ("flag_meanings" in attrs or "option_0" in attrs) and "land" in _meanings(attrs)
     form = _form(str(name), standard_name, explained)
-    return form or (_form_in_words(attrs) if _is_named_mask(str(name)) else None)
+    may_say = _is_named_mask(str(name)) or name == "land"  # pairs have a `land` that is no mask
+    return form or (_form_in_words(attrs) if may_say else None)
 
 
 def _form_in_words(attrs: Attributes) -> str | None:
@@ -53,9 +54,7 @@ def _form_in_words(attrs: Attributes) -> str | None:
 
 @functools.lru_cache(maxsize=4096)
 def _is_named_mask(name: str) -> bool:
-    return bool(
-        re.fullmatch(r"((land|sea|ocean|water|ls|land_?sea)_?)?mask|lsm|land", name.lower())
-    )
+    return bool(re.fullmatch(r"((land|sea|ocean|water|ls|land_?sea)_?)?mask|lsm", name.lower()))
 
 
 def is_unexplained_mask(name: Hashable, attrs: Attributes) -> bool:

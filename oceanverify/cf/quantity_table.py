@@ -163,7 +163,8 @@ _TABLE = [
         _flow("x_velocity", "sea_water_x_velocity", family="eastward_velocity",
               aliases="(surface_)?(sea_(water_)?(surface_)?x|x_sea_water)_velocity",
               names="u|uo|uos|uoce|ssu|u_sur|uvel|vozocrtx",
-              long_names=f"u_momentum_component|ocean_current_along_i_axis|{_WATER}x_velocity"),
+              long_names=f"u_momentum_component|ocean_current_along_i_axis|{_WATER}x_velocity"
+                         f"|zonal_{_WATER}(velocity|current)"),
         "v|vo|vos|voce|ssv|v_sur|vvel|vomecrty"),
     *_with_northward(
         _flow("barotropic_eastward_velocity", "barotropic_eastward_sea_water_velocity",
@@ -340,10 +341,10 @@ def _identify(
     return found(None, "no standard_name, and no usual name", *deep)
 
 
-def depth_in_labels(name: Hashable, attrs: Attributes) -> float | None:
-    """The metres in a name such as `temp_100m`, or a long name such as "mean over 0-300 m"."""
+def depth_in_labels(name: Hashable, attrs: Attributes) -> float:
+    """The metres in labels such as `temp_100m` or "mean over 0-300 m"; 0 if there are none."""
     labels = f"{name} {attrs.get('long_name', '')} {attrs.get('depth', '')}".lower()
-    return max(map(float, re.findall(_METRES, labels)), default=None)
+    return max(map(float, re.findall(_METRES, labels)), default=0)
 
 
 def _words(text: str) -> str:
@@ -392,8 +393,8 @@ def _says_more(by_name: Quantity, by_long_name: Quantity) -> bool:
     """Whether the name is the more exact: `thetao` beside "water temperature", say."""
     if by_long_name.name == "any_direction":
         return by_name.is_direction
-    is_plain = by_long_name.is_general or by_long_name.name == "salinity"
-    return is_plain and by_name.family == by_long_name.family
+    is_plain = by_long_name.name in ("salinity", "x_velocity", "y_velocity")
+    return (is_plain or by_long_name.is_general) and by_name.family == by_long_name.family
 
 
 def _is_other_than(row: Quantity, long_name: str) -> bool:

@@ -69,7 +69,7 @@ def polygon_area(longitude: Array, latitude: Array) -> Array:
         # The solid angle of a triangle (Van Oosterom and Strackee 1983).
         cosine = 1 + (a * b + b * c + c * a).sum(axis=-1)
         angle = angle + 2 * np.arctan2((a * normal).sum(axis=-1), cosine)
-    return abs(angle) * EARTH_RADIUS**2
+    return np.abs(angle) * EARTH_RADIUS**2
 
 
 def wrap_longitude(longitude: Angles, west: float = -180.0) -> Angles:

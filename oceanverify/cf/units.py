@@ -49,27 +49,20 @@ _WORDS = {
     "psu": "1e-3",
 }
 _MOLAR = {"mM": "mmol/L", "uM": "umol/L", "µM": "umol/L", "μM": "umol/L", "nM": "nmol/L"}
-# What each measures, and its scale and offset to SI. These convert without importing cf-units.
-_COMMON_UNITS = {
-    "K": ("temperature", 1.0, 0.0),
-    "degC": ("temperature", 1.0, KELVIN_AT_ZERO_CELSIUS),
-    "degF": ("temperature", 5 / 9, KELVIN_AT_ZERO_CELSIUS - 32 * 5 / 9),
-    "m": ("length", 1.0, 0.0),
-    "cm": ("length", 0.01, 0.0),
-    "km": ("length", 1000.0, 0.0),
-    "m s-1": ("speed", 1.0, 0.0),
-    "cm s-1": ("speed", 0.01, 0.0),
-    "dbar": ("pressure", 1e4, 0.0),
-    "hPa": ("pressure", 100.0, 0.0),
-    "Pa": ("pressure", 1.0, 0.0),
-    "1": ("ratio", 1.0, 0.0),
-    "%": ("ratio", 0.01, 0.0),
-    "degree": ("angle", np.pi / 180, 0.0),
-    "rad": ("angle", 1.0, 0.0),
-}
+# Sizes of common units, by what they measure. These convert without importing cf-units.
+_COMMON_UNITS: tuple[dict[str, float], ...] = (
+    {"K": 1, "degC": 1, "degF": 5 / 9},
+    {"m": 1, "cm": 0.01, "km": 1000},
+    {"m s-1": 1, "cm s-1": 0.01},
+    {"Pa": 1, "hPa": 100, "dbar": 1e4},
+    {"1": 1, "%": 0.01},
+    {"rad": 1, "degree": np.pi / 180},
+)
+_KELVIN_AT_ZERO = {"degC": KELVIN_AT_ZERO_CELSIUS, "degF": KELVIN_AT_ZERO_CELSIUS - 32 * 5 / 9}
 _LABELS = ("standard_name", "long_name")
 _REMARK = r"(?<=[^\s/])\s*\(([^()]*)\)$"  # as in `m (above geoid)`
-_FACTOR = r"(^|[x×*/])\s*\d"  # as in `m (x100)`, which may mean multiplied or to be multiplied
+# As in `m (x100)`, which may mean multiplied or to be multiplied, or `mg m-3 (log10)`.
+_FACTOR = r"(^|[x×*/])\s*\d|%|^l(og|n\b)"
 
 
 def units_of(attrs: Attributes) -> str | None:
@@ -124,10 +117,10 @@ def find_conversion(source: str, target: str) -> tuple[float, float] | None:
     have, want = standard_spelling(source), standard_spelling(target)
     if have == want or {have, want} == {"1", "1e-3"}:  # salinity is labelled either way
         return 1.0, 0.0
-    if have in _COMMON_UNITS and want in _COMMON_UNITS:
-        kind, scale, offset = _COMMON_UNITS[have]
-        new_kind, new_scale, new_offset = _COMMON_UNITS[want]
-        return (scale / new_scale, (offset - new_offset) / new_scale) if kind == new_kind else None
+    if all(any(unit in sizes for sizes in _COMMON_UNITS) for unit in (have, want)):
+        sizes = next(sizes for sizes in _COMMON_UNITS if have in sizes)
+        offset = _KELVIN_AT_ZERO.get(have, 0) - _KELVIN_AT_ZERO.get(want, 0)
+        return (sizes[have] / sizes[want], offset / sizes[want]) if want in sizes else None
     # UDUNITS would give a month a fixed length, and take an angle for a plain number.
     if any(re.fullmatch(r"(month|year|yr)s?|.* since .*", u.lower()) for u in (have, want)):
         return None

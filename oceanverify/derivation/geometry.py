@@ -10,13 +10,11 @@ import xarray as xr
 
 from oceanverify.cf.sphere import (
     EARTH_RADIUS,
+    east_and_north,
     seam_overlap,
     unit_vectors,
     wrap_longitude,
 )
-from oceanverify.cf.sphere import distance_between as distance_between
-from oceanverify.cf.sphere import east_and_north as east_and_north
-from oceanverify.cf.sphere import position_of as position_of
 from oceanverify.chunks import load_coordinate
 from oceanverify.description import Description
 from oceanverify.spelling import declaration

@@ -18,12 +18,11 @@ from oceanverify.description.axes import (
 from oceanverify.description.comparison import conversion_needed, rows_run_east, scorable
 from oceanverify.description.declaring import DECLARE_KEYS, declare
 from oceanverify.description.evidence import DescriptionError
-from oceanverify.description.land import Land, refuse_zero_patches
+from oceanverify.description.land import refuse_zero_patches
 from oceanverify.description.measures import measure_kind
-from oceanverify.description.mesh import Mesh, is_mesh_table
-from oceanverify.description.positions import Position
+from oceanverify.description.mesh import is_mesh_table
 from oceanverify.description.ranges import PossibleRange, are_mislabelled
-from oceanverify.description.report import Report, describe
+from oceanverify.description.report import describe
 from oceanverify.description.resolved import Description, description_of
 from oceanverify.description.times import Time, coverage_in
 from oceanverify.description.vertical import SURFACE_LAYER, Vertical, depth_in_metres, level_depths
@@ -34,12 +33,8 @@ __all__ = [
     "SURFACE_LAYER",
     "Description",
     "DescriptionError",
-    "Land",
-    "Mesh",
-    "Position",
     "PossibleRange",
     "Quantity",
-    "Report",
     "Time",
     "Vertical",
     "are_comparable",

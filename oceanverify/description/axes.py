@@ -59,7 +59,7 @@ _TERRAIN_NAMES = ("s_rho", "s_w", "siglay", "siglev")
 # Where a file has one of these, the plain `time` beside it is a run's start or only a label.
 _VALID_TIMES = r"valid_?(time|date)|time_(centered|instant)"
 DEGREES = {"longitude": "degrees_east", "latitude": "degrees_north"}
-_DEGREE_UNITS = {"latitude": r"degrees?[_ ]?(north|n)", "longitude": r"degrees?[_ ]?(east|e)"}
+_DEGREE_UNITS = {"latitude": r"deg(ree)?s?[_ ]?n(orth)?", "longitude": r"deg(ree)?s?[_ ]?e(ast)?"}
 _PROJECTED_NAMES = r"[xy](c|g|grid|_rho|_[uv])?|\w+_(node|face|edge)_[xy]"
 _BED = r".*(bathymetr|sea.?floor|bottom depth|ocean depth|bed level).*"
 _OTHER_DEPTHS = r"^h$|bath|bot|bed|floor|water|total|mix|ml|layer|therm|max|min"

@@ -21,6 +21,12 @@ Conversion = Literal["temperature", "salinity", "half_turn", "density", "rotatio
 PLACES = {"surface": " at the surface", "floor": " at the sea floor", "column": " over the column"}
 # By custom, currents go to a direction, and waves and winds come from one.
 _AGAINST_CUSTOM = ("from_direction", "wave_to_direction", "wind_to_direction")
+_WAYS = {
+    "from": r"\b(coming from|from which|from direction)\b|\(from\)",
+    "to": r"\b(towards?|going to|to which|to direction)\b|\(to\)",
+}
+_ALONG_GRID = r"(^|_)[xy]_(velocity|wind)$"
+_CONVERSIONS: dict[str, Conversion] = {"temperature": "temperature", "salinity": "salinity"}
 _MEAN_SEA_LEVEL = r"l?msl|mean[ _]sea[ _]level"
 
 
@@ -44,57 +50,41 @@ def scorable(dataset: xr.Dataset) -> dict[Hashable, Quantity | None]:
 def conversion_needed(forecast: Description, observed: Description) -> Conversion | None:
     """What turns the forecast into the observed quantity, beside a change of units."""
     own, wanted = forecast.quantity, observed.quantity
-    _refuse_doubtful_units(forecast, observed)
-    _refuse_doubtful_units(observed, forecast)
-    if own and wanted and not are_comparable(own, wanted):
+    if (own and wanted and not are_comparable(own, wanted)) or _lie_apart(forecast, observed):
         raise _unlike(forecast, observed)
-    _refuse_other_layer(forecast, observed)
-    _refuse_depth_in_labels(forecast, observed)
-    _refuse_depth_in_labels(observed, forecast)
+    for side, other in ((forecast, observed), (observed, forecast)):
+        _refuse_doubtful_units(side, other)
+        _refuse_depth_in_labels(side, other)
+        _refuse_doubtful_bearing(side, other)
+        if _needs_turning(side, other):
+            return "rotation"
     if own is None or wanted is None:
         return None
     if own.family == "sea_level":
         return _between_heights(forecast, observed, own, wanted)
     if own.is_direction:
-        return _between_directions(forecast, observed)
-    if own.is_general or wanted.is_general:
+        return "half_turn" if {_way(forecast), _way(observed)} == {"to", "from"} else None
+    if own.is_general or wanted.is_general or own.name == wanted.name:
         return None
-    if own.name == wanted.name:
-        return None
-    if own.family == "temperature":
-        return "temperature"
-    if own.family == "salinity":
-        return "salinity"
-    if "_per_" in own.name:
-        return "density"
-    along_grid = forecast if re.search(r"(^|_)[xy]_", own.name) else observed
-    return None if rows_run_east(along_grid) else "rotation"
+    return "density" if "_per_" in own.name else _CONVERSIONS.get(own.family)
 
 
-def _refuse_other_layer(forecast: Description, observed: Description) -> None:
-    """The bed, or the whole column, pairs only with its like.
-
-    A variable that is not recognised may lie anywhere, unless its labels say where.
-    """
-    sides = (forecast, observed)
-    if any(side.quantity.layer if side.quantity else not side.layer for side in sides):
-        return
-    if (forecast.layer or "surface") != (observed.layer or "surface"):
-        raise _unlike(forecast, observed)
+def _lie_apart(forecast: Description, observed: Description) -> bool:
+    """Whether only one side is at the bed, or over the column. An unknown one may lie anywhere."""
+    if any(s.quantity.layer if s.quantity else not s.layer for s in (forecast, observed)):
+        return False
+    return (forecast.layer or "surface") != (observed.layer or "surface")
 
 
 def _refuse_depth_in_labels(side: Description, other: Description) -> None:
     """Without a depth coordinate, `temp_100m` would count as the surface."""
-    depth = depth_in_labels(side.name, side.attrs)
-    if not depth or depth <= SURFACE_LAYER or depth == depth_in_labels(other.name, other.attrs):
+    depth, other_depth = (depth_in_labels(each.name, each.attrs) for each in (side, other))
+    if depth <= SURFACE_LAYER or depth == other_depth or "declared" in side.attrs:
         return
     quantity = side.quantity or other.quantity
-    if side.layer or side.vertical or "declared" in side.attrs:
+    if side.layer or side.vertical or not (quantity and quantity.is_at_any_depth):
         return
-    if quantity is None or not quantity.is_at_any_depth:
-        return
-    has_depths = other.vertical is not None and (other.dims_of("depth") or other.vertical.dim)
-    if has_depths or other.layer == "surface" or depth_in_labels(other.name, other.attrs):
+    if other_depth or other.layer == "surface" or other.dims_of("depth"):
         raise DescriptionError(
             f"The labels of {side.whose} put it at {depth:g} m, but it has no depth coordinate."
             f" Give it one, with .assign_coords(depth={depth:g}); or, if it is at the surface, say"
@@ -102,15 +92,21 @@ def _refuse_depth_in_labels(side: Description, other: Description) -> None:
         )
 
 
-def _between_directions(forecast: Description, observed: Description) -> Conversion | None:
-    ways = [_way(forecast), _way(observed)]
-    for side, other in ((forecast, observed), (observed, forecast)):
-        if _way(side) is None and other.quantity and other.quantity.name in _AGAINST_CUSTOM:
-            raise DescriptionError(
-                f"Nothing says whether {side.whose} is a direction to or from. Say which, as in"
-                f" {side.whose.declare(quantity={side.name: other.quantity.name})}."
-            )
-    return "half_turn" if set(ways) == {"to", "from"} else None
+def _refuse_doubtful_bearing(side: Description, other: Description) -> None:
+    """A direction that may be to or from, or a component that may follow a turned grid."""
+    if other.quantity is None:
+        return
+    name = other.quantity.name
+    if name in _AGAINST_CUSTOM and side.quantity and _way(side) is None:
+        doubt = "is a direction to or from"
+    elif side.quantity is None and re.search("(east|north)ward", name) and not rows_run_east(side):
+        doubt = "follows the compass or its grid"
+    else:
+        return
+    raise DescriptionError(
+        f"Nothing says whether {side.whose} {doubt}. If it is as the other side is, say so with"
+        f" {side.whose.declare(quantity={side.name: name})}."
+    )
 
 
 def _way(side: Description) -> str | None:
@@ -118,11 +114,22 @@ def _way(side: Description) -> str | None:
     if side.quantity and side.quantity.name != "any_direction":
         return "from" if "from_direction" in side.quantity.name else "to"
     labels = f"{side.name} {side.attrs.get('long_name', '')}".lower().replace("_", " ")
-    if re.search(r"\b(coming from|from which|from direction)\b|\(from\)", labels):
-        return "from"
-    return (
-        "to" if re.search(r"\b(towards?|going to|to which|to direction)\b|\(to\)", labels) else None
-    )
+    return next((way for way, words in _WAYS.items() if re.search(words, labels)), None)
+
+
+def _needs_turning(side: Description, other: Description) -> bool:
+    """Whether one side is a component along a turned grid, and the other is not along that."""
+    if not (side.quantity and re.search(_ALONG_GRID, side.quantity.name)) or rows_run_east(side):
+        return False
+    if other.quantity and not re.search(_ALONG_GRID, other.quantity.name):
+        return True
+    own, theirs = side.position, other.position
+    if own is None or theirs is None or (own.crs and own.crs == theirs.crs):
+        return False
+    if not theirs.is_grid:  # a bare `u` at a point is eastward
+        return "standard_name" not in other.attrs
+    shapes = [side.sizes[dim] for dim in own.dims], [other.sizes[dim] for dim in theirs.dims]
+    return rows_run_east(other) or sorted(shapes[0]) != sorted(shapes[1])
 
 
 def _refuse_doubtful_units(side: Description, other: Description) -> None:
@@ -143,41 +150,25 @@ def _refuse_doubtful_units(side: Description, other: Description) -> None:
 def _between_heights(
     forecast: Description, observed: Description, own: Quantity, wanted: Quantity
 ) -> Conversion | None:
-    if own.is_general or wanted.is_general:
-        if all("declared" not in s.attrs for s in (forecast, observed)):
-            _refuse_other_datum(forecast, observed)
+    sides, is_general = (forecast, observed), own.is_general or wanted.is_general
+    if is_general and any("declared" in side.attrs for side in sides):
         return None
-    _refuse_other_datum(forecast, observed)
-    names = [
-        "sea_level_anomaly"
-        if quantity.name == "height_above_datum"
-        and re.fullmatch(_MEAN_SEA_LEVEL, (side.datum or "").lower())
-        else quantity.name
-        for side, quantity in ((forecast, own), (observed, wanted))
-    ]
-    if names[0] == names[1]:
-        return None
-    if set(names) == {"sea_surface_height", "sea_level_anomaly"}:
-        return "mdt"
-    raise _other_datum(forecast, observed)
-
-
-def _refuse_other_datum(forecast: Description, observed: Description) -> None:
-    datums = [re.sub(_MEAN_SEA_LEVEL, "msl", (s.datum or "").lower()) for s in (forecast, observed)]
-    if all(datums) and datums[0] != datums[1]:
-        raise _other_datum(forecast, observed)
-
-
-def _other_datum(forecast: Description, observed: Description) -> DescriptionError:
-    own, wanted = (
-        f"{side.quantity and side.quantity.name}{f' ({side.datum})' if side.datum else ''}"
-        for side in (forecast, observed)
-    )
-    return DescriptionError(
-        f"The heights are measured from different datums: {forecast.whose} is {own}, and"
-        f" {observed.whose} is {wanted}. Bring one to the other's datum; or pair them as they are"
-        f" with {observed.whose.declare(quantity={observed.name: 'sea_level'})} and then"
-        " take the offset out with pairs.verify.remove_offset()."
+    datums = [re.sub(_MEAN_SEA_LEVEL, "msl", (side.datum or "").lower()) for side in sides]
+    names = {
+        "sea_level_anomaly" if (row.name, datum) == ("height_above_datum", "msl") else row.name
+        for row, datum in zip((own, wanted), datums, strict=True)
+    }
+    if not all(datums) or datums[0] == datums[1]:
+        if is_general or len(names) == 1:
+            return None
+        if names == {"sea_surface_height", "sea_level_anomaly"}:
+            return "mdt"
+    first, second = (f" ({side.datum})" if side.datum else "" for side in sides)
+    raise DescriptionError(
+        f"The heights are measured from different datums: {forecast.whose} is {own.name}{first},"
+        f" and {observed.whose} is {wanted.name}{second}. Bring one to the other's datum; or pair"
+        f" them as they are with {observed.whose.declare(quantity={observed.name: 'sea_level'})}"
+        " and then take the offset out with pairs.verify.remove_offset()."
     )
 
 

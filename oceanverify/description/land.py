@@ -98,7 +98,7 @@ def _zeros_are_land(field: Array, is_zero: Array) -> bool:
     for down, right in ((1, 0), (-1, 0), (0, 1), (0, -1)):
         first, second = beside(down, right), beside(2 * down, 2 * right)
         at_cliff = zeros[np.abs(first) > 4 * np.abs(second - first)]
-        edges += np.count_nonzero((first != 0) & np.isfinite(first + second))
+        edges += int(((first != 0) & np.isfinite(first + second)).sum())
         cliffs += len(at_cliff)
         along = width if right else 1  # three in a line are a wall, such as a closed boundary
         has_wall |= bool(np.isin(at_cliff + along * np.c_[[-1, 1]], at_cliff).all(axis=0).any())

@@ -19,7 +19,7 @@ from oceanverify.description.mesh import PADDING, centres, mesh_tables, node_tab
 from oceanverify.description.positions import CRS_CODES, CRS_TEXTS, is_grid_mapping, unproject
 from oceanverify.description.vertical import has_formula, term_names
 
-BACKWARD = r"(?!degrees$)degrees?[_ ]?(west|south|w|s)"
+BACKWARD = r"(?!deg(ree)?s$)(deg(ree)?s?|°)[_ ]?(west|south|w|s)"
 
 
 def in_other_units(name: Hashable, variable: xr.Variable) -> bool:

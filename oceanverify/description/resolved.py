@@ -93,7 +93,7 @@ class Description:
     @property
     def links(self) -> dict[Hashable, object]:
         """Attributes that describe another variable on the same points alike, whatever its name."""
-        links = {key: value for key, value in self.attrs.items() if key in _LINKS}
+        links: dict[Hashable, object] = {k: v for k, v in self.attrs.items() if k in _LINKS}
         if self.quantity and identify("", links).quantity != self.quantity:
             links.pop("standard_name", None)
             links["quantity"] = self.quantity.name
@@ -359,10 +359,11 @@ class Description:
             raise vertical.unknown()
         if vertical.kind == "formula":
             return level_depths(vertical.formula, vertical.terms)
-        level, north = load_coordinate(self.coords[vertical.name]), None
+        level = load_coordinate(self.coords[vertical.name])
+        north: np.ndarray | float | None = None
         if vertical.kind == "pressure" and (latitude := self.axis("latitude")) is not None:
             is_each = set(latitude.dims) <= set(level.dims)
-            north = latitude.set_dims(level.sizes).values if is_each else np.nanmean(latitude)
+            north = latitude.set_dims(level.sizes).values if is_each else float(latitude.mean())
         return xr.Variable(level.dims, depth_in_metres(level, north, vertical.name))
 
     # Land and cells

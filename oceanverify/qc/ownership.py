@@ -97,13 +97,8 @@ class Ownership:
                     owners[flag].add(name.lower())
         return owners
 
-    @functools.cached_property
-    def _owned_by(self) -> dict[str, list[str]]:
-        owned: dict[str, list[str]] = {}
-        for flag, owners in self.owners.items():
-            for owner in owners:
-                owned.setdefault(owner, []).append(flag)
-        return owned
+    def _owned_by(self, name: str) -> list[str]:
+        return [flag for flag, owners in self.owners.items() if name.lower() in owners]
 
     @functools.cached_property
     def _shared(self) -> dict[str, str]:
@@ -148,7 +143,7 @@ class Ownership:
         def fitting(flags: Iterable[str]) -> list[str]:
             return [f for f in flags if f != name and spanned.issuperset(self.variables[f].dims)]
 
-        own = [*declared, *fitting(self._owned_by.get(name.lower(), ()))]
+        own = [*declared, *fitting(self._owned_by(name))]
         own = own or fitting(self._inherited_by(name))
         is_flagless = not own
         for flag in () if claimed_only else fitting(self._shared):
@@ -174,7 +169,7 @@ class Ownership:
         if not (standard_name and suffix.isalpha() and origin in self.variables):
             return []
         is_version = self.variables[origin].attrs.get("standard_name") == standard_name
-        return self._owned_by.get(origin.lower(), []) if is_version else []
+        return self._owned_by(origin) if is_version else []
 
     def _declared_by(self, name: str) -> list[str]:
         """The flags that a variable lists, present or not. Real files get their case wrong."""

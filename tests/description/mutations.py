@@ -116,15 +116,19 @@ def mutations(files, variable, is_forecast=True):
     return found + [("decoy", "dimension", partial(add_dimension, variable=variable))] * is_forecast
 
 
-def outcomes(files, variable, score, count=None, is_forecast=True):
-    """(kind, detail, outcome) for each change, or for `count` seeded ones."""
+def outcomes(files, variable, score, count=None, is_forecast=True, before=None):
+    """(kind, detail, outcome) for each change, or for `count` seeded ones.
+
+    `before` is the score of the unchanged files, if the caller has it.
+    """
 
     def run(change):
         with tempfile.TemporaryDirectory() as folder:
             paths = [change(file).write(Path(folder, f"{i}.nc")) for i, file in enumerate(files)]
             return np.ravel(score(ov.open_dataset(paths, chunks=None)))
 
-    before, changes = run(lambda file: file), mutations(files, variable, is_forecast)
+    before = run(lambda file: file) if before is None else before
+    changes = mutations(files, variable, is_forecast)
     order = np.random.default_rng(len(changes)).permutation(len(changes))
     by_kind = {}
     for i in order:  # each kind in turn, so that a few trials cover them all
@@ -146,13 +150,13 @@ def outcomes(files, variable, score, count=None, is_forecast=True):
         yield kind, detail, "same" if is_same else "error" if np.isnan(after).all() else "changed"
 
 
-def of_layout(layout, count=None):
+def of_layout(layout, count=None, before=None):
     def score(dataset):
         return layout.forecast(
             ov.declare(dataset, **layout.declared) if layout.declared else dataset
         )
 
-    return outcomes(layout.files, layout.variable, score, count)
+    return outcomes(layout.files, layout.variable, score, count, before=before)
 
 
 def _read(path):
@@ -192,6 +196,7 @@ def of_real_file(path, count):
     place = (described.axis("longitude"), described.axis("latitude"))
     lon, lat = (axis.isel(cells, missing_dims="ignore").values for axis in place)
     seen = at(lon, lat, 5.0 if described.vertical else None, value=usual).drop_vars("time")
+    seen.attrs = described.quantity.attrs  # so that a current is along the same grid
     if (valid := described.valid_times()) is not None:
         seen["time"] = (
             valid.isel(cells, missing_dims="ignore").set_dims({"obs": 20}).to_base_variable()

@@ -515,6 +515,7 @@ def test_conversions(forecast, observed, conversion):
         ("eastward_sea_ice_velocity", "northward_sea_ice_velocity"),
         ("sea_water_potential_temperature_at_sea_floor", "sea_surface_temperature"),
         ("air_temperature", "sea_surface_temperature"),
+        ("northward_sea_water_velocity", {"long_name": "zonal current"}),
         ({"long_name": "Bottom Temperature"}, "sea_water_temperature"),
         ({"long_name": "Temperature at 100 m"}, "sea_surface_temperature"),
         ({"long_name": "wave direction"}, "sea_surface_wave_to_direction"),
@@ -530,8 +531,20 @@ def test_unlike_quantities_are_refused(forecast, observed):
 
 @pytest.mark.parametrize(("tilt", "conversion"), [(0, None), (0.3, "rotation")])
 def test_components_need_turning_only_on_a_turned_grid(tilt, conversion):
+    point = {"lat": ("obs", [52.0]), "lon": ("obs", [12.0])}
     grid = _labelled("sea_water_x_velocity", lat=(("y", "x"), Y + tilt * X), lon=(("y", "x"), X))
     assert conversion_needed(grid, _labelled("eastward_sea_water_velocity")) == conversion
+    for name in ("u", "unheard_of"):
+        for place in (point, {"lat": LAT, "lon": LON}):
+            assert conversion_needed(grid, description_of(field(name, **place))) == conversion
+    assert conversion_needed(grid, _labelled("sea_water_x_velocity", **point)) is None
+    assert conversion_needed(grid, grid) is None
+
+
+def test_an_unknown_component_on_a_turned_grid_is_not_taken_as_eastward():
+    grid = _labelled({}, lat=(("y", "x"), Y + 0.3 * X), lon=(("y", "x"), X))
+    with pytest.raises(DescriptionError, match="compass or its grid"):
+        conversion_needed(grid, _labelled("eastward_sea_ice_velocity"))
 
 
 @pytest.mark.parametrize("land", [0, 1])
@@ -593,7 +606,7 @@ def _at_36_west(date):
     return xr.DataArray([11.0], {name: ("obs", v) for name, v in place.items()}, "obs", "sst")
 
 
-@pytest.mark.parametrize(("units", "sign"), [("degrees_west", -1), ("degreeW", -1), ("degrees", 1)])
+@pytest.mark.parametrize(("units", "sign"), [("degrees_west", -1), ("°W", -1), ("degrees", 1)])
 def test_a_grid_may_count_degrees_west(units, sign):
     assert_allclose(attach(_meridians(units)).lon, sign * np.arange(0.0, 360, 10))
 
