@@ -31,7 +31,8 @@ def required_conversion(source: Description, target: Description) -> str | None:
         units.refuse_packed(side.attrs)
     conversion = conversion_needed(source, target)
     if conversion == "rotation":
-        family = target.quantity.family if target.quantity else ...
+        quantity = source.quantity or target.quantity
+        family = quantity.family if quantity else ...
         raise ValueError(
             f"Of {source.whose} and {target.whose}, one follows a grid and the other the compass."
             f" To rotate it, pass the Dataset with both components, and {typed(variable=family)}."

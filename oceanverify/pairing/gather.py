@@ -10,6 +10,7 @@ from oceanverify.cf.units import is_present
 from oceanverify.chunks.gathering import Chunking, Place, Row, StoredChunk
 from oceanverify.description import level_depths
 from oceanverify.pairing.guard import Guard
+from oceanverify.pairing.observations import run_starts
 from oceanverify.pairing.placement import PlacedBlock
 from oceanverify.pairing.stencil import Stencil, ranges
 
@@ -42,8 +43,6 @@ class Itinerary:
     @classmethod
     def of(cls, axes: Axes, chunking: Chunking, placed: PlacedBlock) -> "Itinerary":
         """`chunking` covers the dimensions of the `axes`."""
-        from oceanverify.pairing import kernels  # loads Numba
-
         counts = [len(sizes) for sizes in chunking.values()]
         in_time = [_chunk_numbers(chunking, axes[0], steps) for steps in placed.steps]
         visits: dict[Row, dict[Place, Array]] = {}
@@ -56,22 +55,29 @@ class Itinerary:
                 if any(len(chunking[dim]) > 1 for dim in dims)
             ]
             for lead, numbers in enumerate(in_time):
-                lowest, highest = numbers.min(initial=-_NOWHERE), numbers.max(initial=_NOWHERE)
-                if highest < 0 or not len(located):
-                    shares = {}
-                elif lowest == highest and not in_space:
-                    shares = {highest: located}
-                else:
-                    numbers = numbers.take(moments, axis=1)
-                    for own in in_space:
-                        numbers = (numbers[:, None] + own).reshape(-1, len(located))
-                    ordered, edges = kernels.by_chunk(located, numbers, math.prod(counts))
-                    touched = np.flatnonzero(np.diff(edges))
-                    shares = {n: ordered[edges[n] : edges[n + 1]] for n in touched}
-                visits[result, lead] = {
-                    tuple(map(int, np.unravel_index(n, counts))): own for n, own in shares.items()
-                }
+                visits[result, lead] = {}
+                if len(located) and (numbers >= 0).any():
+                    in_chunks = _by_chunk(
+                        located, [numbers.take(moments, axis=1), *in_space], counts
+                    )
+                    visits[result, lead] = dict(in_chunks)
         return cls(placed, visits)
+
+
+def _by_chunk(
+    probes: Array, parts: list[Array], counts: list[int]
+) -> Iterator[tuple[Place, Array]]:
+    """Each of the `parts` holds what the corners of one stencil add to the number of their chunk."""
+    from oceanverify.pairing import kernels  # loads Numba
+
+    first = np.flatnonzero(run_starts([row for part in parts for row in part]))
+    numbers = np.zeros((1, len(first)), np.int32)
+    for part in parts:
+        numbers = (numbers[:, None] + part.take(first, axis=1)).reshape(-1, len(first))
+    runs = np.append(first, len(probes))
+    ordered, edges = kernels.by_chunk(probes, runs, numbers, math.prod(counts))
+    for n in np.flatnonzero(np.diff(edges)):
+        yield tuple(map(int, np.unravel_index(n, counts))), ordered[edges[n] : edges[n + 1]]
 
 
 def _chunk_numbers(chunking: Chunking, dims: Dims, stencil: Stencil) -> Array:
@@ -298,7 +304,7 @@ class _Chunk:
             sites = np.arange(len(sites), dtype=np.int32)
         starts = start + offsets(self.extras, (self.extra_count,))
         return kernels.interpolate(
-            memory, starts, *arguments, cells.index, cells.weight, sites, *doubtful
+            memory, starts, *arguments, cells.index, cells.weight, sites, doubtful
         )
 
     def _is_flat(self, dims: Dims, strides: Sizes) -> bool:

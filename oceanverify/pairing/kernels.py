@@ -9,6 +9,7 @@ from oceanverify.cf.units import LARGEST_VALUE
 from oceanverify.compiled import kernel, step
 
 Array = np.ndarray
+Limits = tuple[float, float, float]  # values are in doubt below, above or equal to these
 OUTSIDE = -(1 << 62)  # in place of an offset
 _BATCH = 512  # probes
 _ON_EDGE = 1e-9  # of a cell: nearer than this, the far corners carry no weight
@@ -26,27 +27,27 @@ def bracket(
     weight: Array,
 ) -> None:
     """Linear weights, from the fields of a `stencil.Axis`. They stay zero where there is none."""
-    last = ticks.size - 1
-    per_unit = last / (ticks[last] - ticks[0]) if last else 0.0
-    low = 0
+    last, one = uint64(ticks.size - 1), uint64(1)
+    lowest, highest = ticks[0], ticks[last]
+    per_unit = last / (highest - lowest) if last else 0.0
+    low = uint64(0)
     for i in range(targets.size):
         x = targets[i]
-        if not ticks[0] - slack <= x <= ticks[last] + slack:
+        if not lowest - slack <= x <= highest + slack:
             continue
-        earlier, low = low, min(max(int((x - ticks[0]) * per_unit), 0), last)
-        if low < last and ticks[low] <= x < ticks[low + 1]:  # as on an even axis
+        earlier, low = low, uint64(int(min(max((x - lowest) * per_unit, 0.0), float(last))))
+        if low < last and ticks[low] <= x < ticks[low + one]:  # as on an even axis
             pass
-        elif earlier < last and ticks[earlier] <= x < ticks[earlier + 1]:  # as down a profile
+        elif earlier < last and ticks[earlier] <= x < ticks[earlier + one]:  # as along a track
             low = earlier
         else:
-            low, high = 0, last + 1
-            while high - low > 1:
-                middle = (low + high) >> 1
+            low, high = uint64(0), last + one
+            while high - low > one:
+                middle = (low + high) >> one
                 low, high = (middle, high) if ticks[middle] <= x else (low, middle)
-        high = min(low + 1, last)
+        high = min(low + one, last)
         if low < last and joined[low] and x >= ticks[low]:
-            fraction = (x - ticks[low]) / (ticks[high] - ticks[low])
-            fraction = 0.0 if fraction < _ON_EDGE else 1.0 if fraction > 1 - _ON_EDGE else fraction
+            fraction = _snapped((x - ticks[low]) / (ticks[high] - ticks[low]))
         elif abs(x - ticks[low]) <= slack:
             fraction = 0.0
         elif abs(x - ticks[high]) <= slack:
@@ -57,31 +58,35 @@ def bracket(
         weight[0, i], weight[1, i] = 1 - fraction, fraction
 
 
+@step
+def _snapped(fraction: float) -> float:
+    return 0.0 if fraction < _ON_EDGE else 1.0 if fraction > 1 - _ON_EDGE else fraction
+
+
 @kernel
-def by_chunk(probes: Array, chunks: Array, count: int) -> tuple[Array, Array]:
+def by_chunk(probes: Array, runs: Array, chunks: Array, count: int) -> tuple[Array, Array]:
     """The probes in order of chunks, each once for every chunk that holds one of its corners.
 
-    `chunks` is (corners, probes), and negative for a corner without weight. The second result says
-    where the share of each of `count` chunks starts, and where the last ends.
+    The probes between two of the `runs` lie in the same chunks. `chunks` is (corners, runs), and
+    negative for a corner without weight. The second result says where the share of each of `count`
+    chunks starts, and where the last ends.
     """
-    edges, latest = np.zeros(count + 2, np.int64), np.full(count, -1)
-    for i in range(probes.size):
-        for corner in range(len(chunks)):
-            chunk = chunks[corner, i]
-            if chunk >= 0 and latest[uint64(chunk)] != i:
-                latest[uint64(chunk)] = i
-                edges[uint64(chunk + 2)] += 1
-    for chunk in range(count):
-        edges[chunk + 2] += edges[chunk + 1]
-        latest[chunk] = -1
-    ordered = np.empty(edges[-1], probes.dtype)
-    for i in range(probes.size):
-        for corner in range(len(chunks)):
-            chunk = chunks[corner, i]
-            if chunk >= 0 and latest[uint64(chunk)] != i:
-                latest[uint64(chunk)] = i
-                ordered[uint64(edges[uint64(chunk + 1)])] = probes[i]
-                edges[uint64(chunk + 1)] += 1
+    edges, ordered = np.zeros(count + 2, np.int64), probes[:0]
+    for is_counted in (False, True):  # a counting sort
+        latest = np.full(count, -1)
+        for run in range(runs.size - 1):
+            start, length = runs[run], runs[run + 1] - runs[run]
+            for corner in range(len(chunks)):
+                chunk = chunks[corner, run]
+                if chunk >= 0 and latest[chunk] != run:
+                    latest[chunk] = run
+                    for i in range(length * is_counted):
+                        ordered[uint64(edges[chunk + 1] + i)] = probes[uint64(start + i)]
+                    edges[chunk + 2 - is_counted] += length
+        if not is_counted:
+            for chunk in range(count):
+                edges[chunk + 2] += edges[chunk + 1]
+            ordered = np.empty(edges[-1], probes.dtype)
     return ordered, edges[:-1]
 
 
@@ -100,21 +105,14 @@ def _along(
 
 
 @step
-def _add(
-    sums: Array,
-    in_doubt: Array,
-    values: Array,
-    weights: Array,
-    low: float,
-    high: float,
-    zero: float,
-) -> None:
+def _add(sums: Array, doubts: Array, values: Array, weights: Array, limits: Limits) -> None:
     """A missing value spoils a sum only if it has weight."""
+    low, high, zero = limits
     for i in range(sums.size):
-        value = values[i] if abs(values[i]) < LARGEST_VALUE else np.nan
-        value = value if weights[i] > 0 else np.nan
-        in_doubt[i] |= (value < low) | (value > high) | (value == zero)
-        sums[i] += weights[i] * value if weights[i] > 0 else 0.0
+        value, weight = np.float64(values[i]), weights[i]
+        value = value if abs(value) < LARGEST_VALUE else np.nan
+        doubts[i] += weight * ((value < low) | (value > high) | (value == zero))
+        sums[i] += weight * (value if weight > 0 else 0.0)
 
 
 @kernel
@@ -132,25 +130,24 @@ def interpolate(
     cell_offsets: Array,
     cell_weight: Array,
     sites: Array,
-    low: float,
-    high: float,
-    zero: float,
+    limits: Limits,
 ) -> tuple[Array, Array]:
     """Weighted sums over the steps, levels and cells of some probes, from each of the `starts`.
 
     The three stencils come with the target that each probe has in them. The offset in `memory` of
     each step and level is looked up, and is OUTSIDE if the chunk lacks it. The second result is
-    true where a value with weight is below `low`, above `high`, or equal to `zero`.
+    true where a value with weight is in doubt.
     """
     sums = np.zeros((starts.size, sites.size))
     in_doubt = np.zeros(sums.shape, np.bool_)
     # Short loops over a batch that stays in cache are far quicker than one loop that does it all.
     at_step, at_level = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64)
     of_step, of_level = np.empty(_BATCH), np.empty(_BATCH)
-    values, weights = np.empty(_BATCH), np.empty(_BATCH)
+    values, weights = np.empty(_BATCH, memory.dtype), np.empty(_BATCH)
+    doubts = np.empty((starts.size, _BATCH))
     for first in range(0, sites.size, _BATCH):
         batch = slice(first, first + _BATCH)
-        own = sites[batch]
+        own, doubts[:] = sites[batch], 0
         for t in range(len(step_index)):
             steps = step_index[t], step_weight[t], moments[batch], step_offsets
             if not _along(at_step, of_step, *steps):
@@ -163,19 +160,17 @@ def interpolate(
                     at_level[i] += at_step[i]
                     of_level[i] *= of_step[i]
                 for row in range(starts.size):
+                    start = starts[row]
                     for corner in range(len(cell_offsets)):
-                        start, offset, weight = (
-                            starts[row],
-                            cell_offsets[corner],
-                            cell_weight[corner],
-                        )
+                        offset, weight = cell_offsets[corner], cell_weight[corner]
                         for i in range(own.size):
                             site = uint64(own[i])
                             values[i] = memory[uint64(start + at_level[i] + offset[site])]
                             weights[i] = of_level[i] * weight[site]
-                        _add(
-                            sums[row, batch], in_doubt[row, batch], values, weights, low, high, zero
-                        )
+                        _add(sums[row, batch], doubts[row], values, weights, limits)
+        for row in range(starts.size):
+            for i in range(own.size):
+                in_doubt[row, uint64(first + i)] = doubts[row, i] > 0
     return sums, in_doubt
 
 
@@ -304,10 +299,8 @@ def _project(corners: Array, nodes: Array, cell: Array, lon: float, lat: float, 
 
 
 @step
-def _snapped(fraction: float, slack: float) -> float:
-    if not -slack <= fraction <= 1 + slack:
-        return np.nan
-    return 0.0 if fraction < _ON_EDGE else 1.0 if fraction > 1 - _ON_EDGE else fraction
+def _inside(fraction: float, slack: float) -> float:
+    return _snapped(fraction) if -slack <= fraction <= 1 + slack else np.nan
 
 
 @step
@@ -328,9 +321,9 @@ def _corner_weights(p: Array, count: int, slack: float) -> tuple[float, float, f
     if not move < 1e-9:
         u = np.nan
     if count == 3:
-        a, b, c = _snapped(1 - u - v, slack), _snapped(u, slack), _snapped(v, slack)
+        a, b, c = _inside(1 - u - v, slack), _inside(u, slack), _inside(v, slack)
         return a / (a + b + c), b / (a + b + c), c / (a + b + c), 0.0
-    u, v = _snapped(u, slack), _snapped(v, slack)
+    u, v = _inside(u, slack), _inside(v, slack)
     return (1 - u) * (1 - v), u * (1 - v), u * v, (1 - u) * v
 
 

@@ -75,7 +75,8 @@ class _PointRoute:
             if (count := math.prod(source.sizes[dim] for dim in steps)) > 1:
                 raise ValueError(
                     f"The observations have no time, and the {source.label} has {count} steps."
-                    " Give them a time coordinate, or select one step."
+                    " Select one step or, if a variable holds their time, name it, as in"
+                    f" {target.whose.declare(time=('NAME', 'seconds since 2000-01-01'))}."
                 )
             return None
         if (schedule := Schedule.of(source, target, self.method.time)) is None:
