@@ -67,7 +67,7 @@ class Itinerary:
 def _by_chunk(
     probes: Array, parts: list[Array], counts: list[int]
 ) -> Iterator[tuple[Place, Array]]:
-    """Each of the `parts` holds what the corners of one stencil add to the number of their chunk."""
+    """Each of the `parts` holds what one stencil's corners add to the number of their chunk."""
     from oceanverify.pairing import kernels  # loads Numba
 
     first = np.flatnonzero(run_starts([row for part in parts for row in part]))

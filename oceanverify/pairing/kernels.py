@@ -91,7 +91,14 @@ def by_chunk(probes: Array, runs: Array, chunks: Array, count: int) -> tuple[Arr
 
 
 @step
-def _along(
+def _take(taken: Array, values: Array, positions: Array) -> None:
+    """Nothing but loads, so that their waits for memory overlap."""
+    for i in range(positions.size):
+        taken[i] = values[uint64(positions[i])]
+
+
+@step
+def _look_up(
     offsets: Array, weights: Array, index: Array, weight: Array, targets: Array, table: Array
 ) -> bool:
     """Writes one corner's offsets and weights along an axis. False if none has weight."""
@@ -105,11 +112,13 @@ def _along(
 
 
 @step
-def _add(sums: Array, doubts: Array, values: Array, weights: Array, limits: Limits) -> None:
-    """A missing value spoils a sum only if it has weight."""
+def _add(
+    sums: Array, doubts: Array, values: Array, first: Array, second: Array, limits: Limits
+) -> None:
+    """Each weight is the product of two. A missing value spoils a sum only if it has weight."""
     low, high, zero = limits
     for i in range(sums.size):
-        value, weight = np.float64(values[i]), weights[i]
+        value, weight = np.float64(values[i]), first[i] * second[i]
         value = value if abs(value) < LARGEST_VALUE else np.nan
         doubts[i] += weight * ((value < low) | (value > high) | (value == zero))
         sums[i] += weight * (value if weight > 0 else 0.0)
@@ -143,31 +152,35 @@ def interpolate(
     # Short loops over a batch that stays in cache are far quicker than one loop that does it all.
     at_step, at_level = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64)
     of_step, of_level = np.empty(_BATCH), np.empty(_BATCH)
-    values, weights = np.empty(_BATCH, memory.dtype), np.empty(_BATCH)
+    at_cell = np.empty((len(cell_offsets), _BATCH), cell_offsets.dtype)
+    of_cell, at, values = (
+        np.empty(at_cell.shape),
+        np.empty_like(at_step),
+        np.empty(_BATCH, memory.dtype),
+    )
     doubts = np.empty((starts.size, _BATCH))
     for first in range(0, sites.size, _BATCH):
         batch = slice(first, first + _BATCH)
         own, doubts[:] = sites[batch], 0
+        for corner in range(len(at_cell)):
+            _take(at_cell[corner], cell_offsets[corner], own)
+            _take(of_cell[corner], cell_weight[corner], own)
         for t in range(len(step_index)):
             steps = step_index[t], step_weight[t], moments[batch], step_offsets
-            if not _along(at_step, of_step, *steps):
+            if not _look_up(at_step, of_step, *steps):
                 continue
             for z in range(len(level_index)):
                 levels = level_index[z], level_weight[z], level_targets[batch], level_offsets
-                if not _along(at_level, of_level, *levels):
+                if not _look_up(at_level, of_level, *levels):
                     continue
                 for i in range(own.size):
-                    at_level[i] += at_step[i]
                     of_level[i] *= of_step[i]
-                for row in range(starts.size):
-                    start = starts[row]
-                    for corner in range(len(cell_offsets)):
-                        offset, weight = cell_offsets[corner], cell_weight[corner]
-                        for i in range(own.size):
-                            site = uint64(own[i])
-                            values[i] = memory[uint64(start + at_level[i] + offset[site])]
-                            weights[i] = of_level[i] * weight[site]
-                        _add(sums[row, batch], doubts[row], values, weights, limits)
+                for row, corner in np.ndindex(starts.size, len(at_cell)):
+                    start, offsets = starts[row], at_cell[corner]
+                    for i in range(own.size):
+                        at[i] = start + at_step[i] + at_level[i] + offsets[i]
+                    _take(values, memory, at[: own.size])
+                    _add(sums[row, batch], doubts[row], values, of_level, of_cell[corner], limits)
         for row in range(starts.size):
             for i in range(own.size):
                 in_doubt[row, uint64(first + i)] = doubts[row, i] > 0
