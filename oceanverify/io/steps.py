@@ -1,5 +1,6 @@
 """Where the steps of each file fall among those of all: along time, or on init and lead."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -122,7 +123,7 @@ def lay_out(files: list[Steps]) -> Timeline:
     ends = np.cumsum([file.times.size for file in files])[:-1]
     times = np.concatenate([file.times for file in files])
     counts_months = [file.leads is not None and file.leads.dtype.kind != "m" for file in files]
-    if not any(counts_months) and not _are_runs(files):
+    if not any(counts_months) and not are_runs([(file.inits, file.times) for file in files]):
         label = files[0].label
         unique, slots = np.unique(times, return_inverse=True)
         coords = {label: Field((label,), unique, _attrs(files[0], label))}
@@ -145,16 +146,18 @@ def lay_out(files: list[Steps]) -> Timeline:
     return Timeline(("init", "lead"), coords, np.split(rows * leads.size + columns, ends))
 
 
-def _are_runs(files: list[Steps]) -> bool:
-    """Several runs, which either overlap or come as files of several steps."""
-    if any(file.inits is None for file in files):
+def are_runs(files: Sequence[tuple[np.ndarray | None, np.ndarray]]) -> bool:
+    """Whether there are several runs, which either overlap or come as files of several steps.
+
+    Each file is given as the starts of its steps, if it states them, and their valid times.
+    """
+    stated = [(inits.tolist(), times.tolist()) for inits, times in files if inits is not None]
+    steps = {step for inits, times in stated for step in zip(inits, times, strict=True)}
+    if len(stated) < len(files) or len({init for init, _ in steps}) < 2:
         return False
-    inits, times = _gather(files, "inits"), _gather(files, "times")
-    if len(set(inits)) < 2:
-        return False
-    overlap = len(set(zip(inits, times, strict=True))) > len(set(times))
-    one_run_each = all(np.unique(np.asarray(file.inits)).size == 1 for file in files)
-    return overlap or (one_run_each and any(file.times.size > 1 for file in files))
+    overlap = len(steps) > len({time for _, time in steps})
+    one_run_each = all(len(set(inits)) == 1 for inits, _ in stated)
+    return overlap or (one_run_each and any(len(times) > 1 for _, times in stated))
 
 
 def _gather(files: list[Steps], attribute: str) -> np.ndarray:

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from oceanverify.io.storage.files import Bytes
 from oceanverify.io.storage.source import Box, LazyArray, Positions, box_shape, groups_of
 
 ChunkIndex = tuple[int, ...]
@@ -16,11 +17,11 @@ class ChunkedArray(LazyArray):
     """Each chunk is stored whole, also where it reaches past the array's edge."""
 
     @abstractmethod
-    def fetch(self, indices: Sequence[ChunkIndex]) -> Iterator[bytes]:
+    def fetch(self, indices: Sequence[ChunkIndex]) -> Iterator[Bytes]:
         """The stored bytes of each chunk. One that was never written has none."""
 
     @abstractmethod
-    def unpack(self, stored: bytes, offsets: np.ndarray | slice) -> np.ndarray:
+    def unpack(self, stored: Bytes, offsets: np.ndarray | slice) -> np.ndarray:
         """The values at these offsets into one chunk, counted as if it were flat."""
 
     def read(self, box: Box) -> np.ndarray:

@@ -21,7 +21,7 @@ TYPE_CODES = "i1 S1 >i2 >i4 >f4 >f8 u1 >u2 >u4 >i8 >u8"
 DTYPES = dict(enumerate(map(np.dtype, TYPE_CODES.split()), start=1))
 ITEM_SIZES = {code: dtype.itemsize for code, dtype in DTYPES.items()}
 # Rows are read together, with what lies between them, if that wastes this little on each.
-LARGEST_GAP, LONGEST_READ = 2**15, 2**22
+LARGEST_GAP, LONGEST_READ = 2**15, 2**23
 USUAL_HEADER = 2**15
 
 
@@ -52,12 +52,19 @@ class StridedVariable(LazyArray):
         return self.record_bytes is None and self.dtype.itemsize * prod(self.shape) <= LONGEST_READ
 
     def read(self, box: Box) -> np.ndarray:
-        values = np.empty(box_shape(box), self.dtype)
-        parts = self._parts(values.shape)
+        parts = self._parts(box_shape(box))
         with naming_file(self.file.path):
             replies = self.file.read([self._range(box, part) for part in parts])
-            for part, data in zip(parts, replies, strict=True):
-                values[part] = np.ndarray(box_shape(part), self.stored_dtype, data, 0, self.strides)
+            views = (
+                np.ndarray(box_shape(part), self.stored_dtype, data, 0, self.strides)
+                for part, data in zip(parts, replies, strict=True)
+            )
+            if len(parts) == 1:
+                (view,) = views
+                return np.require(view, self.dtype, "CW")
+            values = np.empty(box_shape(box), self.dtype)
+            for part, view in zip(parts, views, strict=True):
+                values[part] = view
         return values
 
     def span(self, shape: tuple[int, ...]) -> int:

@@ -8,8 +8,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import BinaryIO
 
+import numpy as np
+
 Range = tuple[int, int]
 """An offset and a length, in bytes."""
+Bytes = bytes | memoryview
+"""The contents of a range."""
 
 
 class UnreadableError(ValueError):
@@ -44,7 +48,7 @@ class File(ABC):
         """A stream for reading the header."""
 
     @abstractmethod
-    def read(self, ranges: Sequence[Range]) -> Iterator[bytes]:
+    def read(self, ranges: Sequence[Range]) -> Iterator[Bytes]:
         """Each range in full, or an error if the file has changed since it was opened."""
 
     def changed(self) -> UnreadableError:
@@ -63,13 +67,13 @@ class LocalFile(File):
     def open(self) -> BinaryIO:
         return open(self.path, "rb")
 
-    def read(self, ranges: Sequence[Range]) -> Iterator[bytes]:
+    def read(self, ranges: Sequence[Range]) -> Iterator[Bytes]:
         self.check_unchanged()
-        with self.open() as stream:
+        with open(self.path, "rb") as stream:
             for offset, length in ranges:
                 stream.seek(offset)
-                data = stream.read(length)
-                if len(data) < length:
+                data = np.empty(length, "u1").data  # writable, so that it can become an array
+                if stream.readinto(data) < length:
                     raise EOFError("it is truncated")
                 yield data
 

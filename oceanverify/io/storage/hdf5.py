@@ -14,7 +14,7 @@ import numpy as np
 
 from oceanverify.io.storage.chunked import ChunkedArray, ChunkIndex
 from oceanverify.io.storage.classic import StridedVariable
-from oceanverify.io.storage.files import File, LocalFile
+from oceanverify.io.storage.files import Bytes, File, LocalFile
 from oceanverify.io.storage.source import SMALL, LazyArray
 
 if TYPE_CHECKING:
@@ -41,10 +41,10 @@ class Hdf5Chunks(ChunkedArray):
     def __post_init__(self) -> None:
         self.dtype = self.stored_dtype.newbyteorder("=")
 
-    def fetch(self, indices: Sequence[ChunkIndex]) -> Iterator[bytes]:
+    def fetch(self, indices: Sequence[ChunkIndex]) -> Iterator[Bytes]:
         return self.file.read([tuple(self.ranges[index].tolist()) for index in indices])
 
-    def unpack(self, stored: bytes, offsets: np.ndarray | slice) -> np.ndarray:
+    def unpack(self, stored: Bytes, offsets: np.ndarray | slice) -> np.ndarray:
         import deflate
 
         count = prod(self.chunk_shape)

@@ -17,7 +17,7 @@ import numpy as np
 
 from oceanverify.description import quantity_of
 from oceanverify.io.storage.chunked import ChunkedArray, ChunkIndex, chunk_overlaps
-from oceanverify.io.storage.files import UnreadableError, naming_file
+from oceanverify.io.storage.files import Bytes, UnreadableError, naming_file
 from oceanverify.io.storage.packing import FILLS
 from oceanverify.io.storage.remote import Address
 from oceanverify.io.storage.source import Attrs, Box, Field, LazyArray, Source
@@ -91,7 +91,7 @@ class ZarrChunks(ChunkedArray):
     def __dask_tokenize__(self) -> str:
         return repr(self)
 
-    def fetch(self, indices: Sequence[ChunkIndex]) -> Iterator[bytes]:
+    def fetch(self, indices: Sequence[ChunkIndex]) -> Iterator[Bytes]:
         for index in indices:
             with naming_file(self.folder):
                 try:
@@ -103,7 +103,7 @@ class ZarrChunks(ChunkedArray):
                     stored = b""
             yield stored
 
-    def unpack(self, stored: bytes, offsets: np.ndarray | slice) -> np.ndarray:
+    def unpack(self, stored: Bytes, offsets: np.ndarray | slice) -> np.ndarray:
         count = prod(self.chunk_shape)
         values = np.broadcast_to(np.array(self.fill, self.dtype), count)
         if stored:
