@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Concatenate
 import xarray as xr
 
 from oceanverify.engine.options import QC
-from oceanverify.engine.pairs import Pairs, Scorable, scorable
+from oceanverify.engine.pairs import Scorable, scorable
 from oceanverify.pairing import adjustments, pair, tides
 from oceanverify.stats import (
     decompositions,
@@ -36,9 +36,7 @@ def _adjusting(
 
     @functools.wraps(function)
     def method(self: HasSource, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> xr.Dataset:
-        pairs = self._source()
-        if not isinstance(pairs, Pairs) or pairs.observation is None:
-            raise ValueError(f"{function.__name__} needs the forecast and the observation.")
+        pairs = self._source().as_pairs(function.__name__, sides=True)
         names = {pairs.forecast: "forecast", pairs.observation: "observation"}
         return function(pairs.dataset.rename_vars(names), *args, **kwargs)
 

@@ -2,12 +2,13 @@
 
 from oceanverify.chunks.arrays import (
     Lazy,
-    Source,
+    Sliceable,
     along,
     each_chunk,
     elementwise,
     first_block,
     in_threads,
+    is_chunked,
     is_lazy,
     load_coordinate,
     map_trailing,
@@ -19,12 +20,13 @@ from oceanverify.chunks.arrays import (
 
 __all__ = [
     "Lazy",
-    "Source",
+    "Sliceable",
     "along",
     "each_chunk",
     "elementwise",
     "first_block",
     "in_threads",
+    "is_chunked",
     "is_lazy",
     "load_coordinate",
     "map_trailing",

@@ -20,7 +20,7 @@ AnyArray: TypeAlias = "np.ndarray | dask.array.Array"
 Named: TypeAlias = "tuple[AnyArray, Sequence[Hashable]]"  # an array and the names of its axes
 
 
-class Source(Protocol):
+class Sliceable(Protocol):
     """An array, or something that gives slices of one."""
 
     @property
@@ -29,8 +29,16 @@ class Source(Protocol):
     def __getitem__(self, index: tuple[slice, ...], /) -> np.ndarray: ...
 
 
+Source = Sliceable
+
+
 def is_lazy(array: object) -> TypeGuard[Lazy]:
     return hasattr(array, "__dask_graph__")
+
+
+def is_chunked(variable: xr.Variable) -> bool:
+    """Whether it holds a Dask array. `.chunks` is far slower to tell, and `.data` may load it."""
+    return is_lazy(variable._data)
 
 
 def first_block(array: AnyArray) -> np.ndarray:
@@ -48,7 +56,7 @@ def each_chunk(array: Lazy) -> Iterator[np.ndarray]:
 
 def load_coordinate(variable: xr.Variable) -> xr.Variable:
     """Positions and times are needed to build a graph, so they are read here, off any cluster."""
-    return variable.compute(scheduler="synchronous") if variable.chunks is not None else variable
+    return variable.compute(scheduler="synchronous") if is_chunked(variable) else variable
 
 
 def token(*things: object) -> str:

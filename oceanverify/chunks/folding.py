@@ -23,23 +23,24 @@ from numpy.typing import DTypeLike
 
 from oceanverify.chunks.arrays import (
     Named,
-    Source,
+    Sliceable,
     is_lazy,
     same_chunks,
     thread_count,
     token,
     with_dims,
 )
+from oceanverify.chunks.gathering import blank_chunks
 
 Array = np.ndarray
 Item = TypeVar("Item")
 Chunks = dict[Hashable, tuple[int, ...]]
-Sources = Sequence[Source]  # a chunk of each operand, with one axis for each dimension
+Sources = Sequence[Sliceable]  # a chunk of each operand, with one axis for each dimension
 Partial = dict[tuple[int, int], Array]
 
 RUN_BYTES = 128e6  # of input for one task, when its state is large beside a chunk
 MOST_INPUTS = 32  # of one task
-LARGE_STATE = 8e6  # bytes
+LARGE_STATE = 2e6  # bytes
 LARGEST_STRIPE = 24e6  # bytes of state
 FEWEST_STRIPE_CELLS = 1 << 15
 LARGEST_CHUNK = 128e6  # bytes, when chunks have to grow to hold whole maps or ensembles
@@ -48,7 +49,7 @@ STEPS_AT_ONCE = 8  # that the kernels take, so runs should hold a multiple of it
 SMALL_CHUNK = 1e6  # bytes; smaller chunks are joined, to save Python's time
 
 
-class Job(Protocol):
+class Foldable(Protocol):
     """What `engine.jobs.Job` offers."""
 
     @property
@@ -59,6 +60,8 @@ class Job(Protocol):
     def whole(self) -> tuple[Hashable, ...]: ...
     @property
     def is_mergeable(self) -> bool: ...
+    @property
+    def counts_gaps(self) -> bool: ...
     @property
     def bytes_per_cell(self) -> int: ...
     @property
@@ -71,13 +74,16 @@ class Job(Protocol):
     def finish(self, usual: tuple[int, ...], partials: Sequence[Partial]) -> list[Array]: ...
 
 
-def fold_chunks(operands: Sequence[Named], job: Job) -> list[Array]:
-    """A job's outputs, lazily. The dimensions of an operand that the job lacks stay whole."""
+def fold_chunks(operands: Sequence[Named], job: Foldable) -> list[Array]:
+    """A job's outputs, lazily. The last operand is the forecast, if the sample has one.
+
+    The dimensions of an operand that the job lacks stay whole.
+    """
     return cast(list[Array], _Graph(operands, job).outputs())  # which stand in for NumPy's
 
 
 class _Graph:
-    def __init__(self, operands: Sequence[Named], job: Job):
+    def __init__(self, operands: Sequence[Named], job: Foldable):
         self.job, self.tasks = job, dict[Key, Task]()
         self.kept = list(itertools.compress(job.dims, job.kept))
         reduced = [dim for dim in job.dims if dim not in self.kept]
@@ -92,14 +98,16 @@ class _Graph:
             align_arrays=False,
             concatenate=False,
         )
+        blank = _blank_chunks(operands[-1], arrays[-1], job)
         # Runs lie along the reduced dimension that has the most chunks.
         self.along = max(reduced, key=lambda dim: len(self.chunks[dim]), default=None)
         self.joined = [self.along in own for own in names]
-        self.chunk_bytes = sum(
-            math.prod(a.chunksize) * a.itemsize for a in itertools.compress(arrays, self.joined)
-        )
+        cut = list(itertools.compress(arrays, self.joined))
+        self.chunk_bytes = sum(map(_chunk_bytes, cut))
+        self.bytes_to_read = sum(_chunk_bytes(array) for array in cut if not _is_in_memory(array))
         self.state_bytes = job.bytes_per_cell * math.prod(max(self.chunks[d]) for d in self.kept)
         self.is_split = job.is_mergeable and any(len(self.chunks[dim]) > 1 for dim in reduced)
+        self.blank = np.broadcast_to(blank & self.is_split, self.inputs.numblocks)
         on_cluster = "distributed" in str(dask.config.get("scheduler", ""))
         self.is_chained = self.is_split and self.state_bytes > LARGE_STATE and not on_cluster
         self.result_chunks = {dim: self.chunks[dim] for dim in self.kept} | self._stripes()
@@ -179,21 +187,23 @@ class _Graph:
                 partials = [self._task("add", add, False, partials[0], run)]
         else:
             partials = [self._task("add", add, i == 0, None, run) for i, run in enumerate(runs)]
-        # Large states are merged as soon as there are two, so that few of them wait.
-        width = 2 if self.state_bytes > LARGE_STATE else MOST_INPUTS
+        # Few are merged at a time, since Dask holds all the states and chunks behind one merge.
+        width = 2 if self.state_bytes > LARGE_STATE else 4
         while len(partials) > width:
             partials = [self._task("merge", job.merge, List(*b)) for b in _batches(partials, width)]
         return self._task("finish", partial(job.finish, tuple(usual)), List(*partials))
 
-    def _runs(self, place: dict[Hashable, int]) -> Iterator[Sequence[TaskRef]]:
-        """The input chunks of some cells, in runs of neighbours."""
-        dims = self.job.dims
+    def _runs(self, place: dict[Hashable, int]) -> list[Sequence[TaskRef]]:
+        """The input chunks of some cells, in runs of neighbours. Blank ones are passed over."""
+        dims, length, runs = self.job.dims, self._run_length(), list[Sequence[TaskRef]]()
         others = [dim for dim in dims if dim not in place and dim != self.along]
-        length, count = self._run_length(), len(self.chunks.get(self.along, (1,)))
+        count = len(self.chunks.get(self.along, (1,)))
         for index in itertools.product(*(range(len(self.chunks[dim])) for dim in others)):
             fixed = place | dict(zip(others, index, strict=True))
-            keys = ((self.inputs.name, *(fixed.get(dim, i) for dim in dims)) for i in range(count))
-            yield from _batches([TaskRef(key) for key in keys], length)
+            chunks = [tuple(fixed.get(dim, i) for dim in dims) for i in range(count)]
+            refs = [TaskRef((self.inputs.name, *c)) for c in chunks if not self.blank[c]]
+            runs += _batches(refs, length)
+        return runs or [[TaskRef((self.inputs.name, *chunks[0]))]]
 
     def _joined_chunks(self) -> int:
         """How many neighbouring chunks a task treats as one."""
@@ -207,7 +217,7 @@ class _Graph:
         together = self._joined_chunks()
         if self.state_bytes <= self.chunk_bytes * together / 16:
             return together
-        most = min(RUN_BYTES / max(self.chunk_bytes, 1), MOST_INPUTS)
+        most = min(RUN_BYTES / max(self.bytes_to_read, 1), MOST_INPUTS)
         if not self.is_chained:  # leave some tasks for other threads
             most = min(most, max(self.inputs.npartitions / 4, together))
         steps = math.prod(max(self.chunks[d]) for d in self.job.dims if d not in self.kept)
@@ -216,7 +226,17 @@ class _Graph:
         return nearest if 0 < nearest <= 1.3 * most else max(int(most), 2)
 
 
-def _common_chunks(operands: Sequence[Named], job: Job) -> tuple[Chunks, list[da.Array]]:
+def _chunk_bytes(array: da.Array) -> int:
+    return math.prod(array.chunksize) * array.itemsize
+
+
+def _is_in_memory(array: da.Array) -> bool:
+    """Whether its graph holds the chunks themselves, so that a long run of them costs no memory."""
+    first = array.dask.get((array.name, *[0] * array.ndim)) if len(array.dask.layers) == 1 else None
+    return isinstance(first, np.ndarray | DataNode)
+
+
+def _common_chunks(operands: Sequence[Named], job: Foldable) -> tuple[Chunks, list[da.Array]]:
     """One chunking for all the operands, in which the dimensions that must be whole are so."""
     sizes = {d: n for array, own in operands for d, n in zip(own, array.shape, strict=True)}
     lazy = [(array, own) for array, own in operands if is_lazy(array)]
@@ -230,7 +250,7 @@ def _common_chunks(operands: Sequence[Named], job: Job) -> tuple[Chunks, list[da
     fixed: Chunks = {dim: (sizes[dim],) for dim in whole}
     largest, own = max(lazy, key=lambda operand: operand[0].nbytes)
     shape = [sizes[d] if d in whole else n for d, n in zip(own, largest.chunksize, strict=True)]
-    limit = max(LARGEST_CHUNK, math.prod(largest.chunksize) * largest.itemsize)
+    limit = max(LARGEST_CHUNK, _chunk_bytes(largest))
     excess = math.prod(shape) * largest.itemsize / limit
     for dim, chunks in zip(own, largest.chunks, strict=True):
         if excess > 1 and dim not in whole and dim not in job.whole:
@@ -238,6 +258,16 @@ def _common_chunks(operands: Sequence[Named], job: Job) -> tuple[Chunks, list[da
             fixed[dim] = tuple(len(b) for size in chunks for b in _batches(range(size), most))
             excess /= max(chunks) / most
     return same_chunks(operands, fixed)
+
+
+def _blank_chunks(forecast: Named, rechunked: da.Array, job: Foldable) -> Array:
+    """True for the chunks that add nothing, as on the days between weekly runs."""
+    array, dims = forecast
+    blank = None if job.counts_gaps or rechunked is not array else blank_chunks(array)
+    if blank is None:
+        return np.array(False)
+    members = tuple(axis for axis, dim in enumerate(dims) if dim not in job.dims)
+    return np.asarray(with_dims(blank.all(members), [d for d in dims if d in job.dims], job.dims))
 
 
 def _within(chunks: Sequence[int], finer: Sequence[int]) -> Iterator[tuple[int, slice]]:
@@ -269,7 +299,7 @@ def _as_sources(
 class Joined:
     """Chunks that follow each other along an axis. A slice is copied only if it spans several."""
 
-    def __init__(self, chunks: Sequence[Source], axis: int):
+    def __init__(self, chunks: Sequence[Sliceable], axis: int):
         self._chunks, self._axis = chunks, axis
         self._edges = [0, *itertools.accumulate(chunk.shape[axis] for chunk in chunks)]
         shape = chunks[0].shape
@@ -295,13 +325,13 @@ def _joined(run: Sequence[Sources], joined: Sequence[bool], axis: int, ndim: int
 
 
 def _results(
-    job: Job, threads: int, joined: Sequence[bool], axis: int, run: Sequence[Sources]
+    job: Foldable, threads: int, joined: Sequence[bool], axis: int, run: Sequence[Sources]
 ) -> list[Array]:
     return job.results(_joined(run, joined, axis, len(job.dims)), threads)
 
 
 def _add(
-    job: Job,
+    job: Foldable,
     usual: tuple[int, ...],
     stripe: tuple[slice, ...],
     joined: Sequence[bool],
@@ -311,7 +341,7 @@ def _add(
     earlier: Partial | None,
     run: Sequence[Sources],
 ) -> Partial:
-    def in_stripe(chunk: Source) -> Array:
+    def in_stripe(chunk: Sliceable) -> Array:
         cuts = (slice(None),) * (len(chunk.shape) - len(stripe)) + stripe
         return chunk[
             tuple(c if n > 1 else slice(None) for c, n in zip(cuts, chunk.shape, strict=True))

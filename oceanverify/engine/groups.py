@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from xarray.groupers import BinGrouper, Grouper, Resampler, SeasonGrouper, UniqueGrouper
 
 from oceanverify.cf.sphere import wrap_longitude
-from oceanverify.chunks import each_chunk
+from oceanverify.chunks import each_chunk, is_chunked
 from oceanverify.description import axis_kind
 from oceanverify.engine.blocks import distinct
 from oceanverify.engine.regions import Regions
@@ -28,6 +28,7 @@ By = (
     | Sequence["By"]
     | None
 )
+_FEW_EDGES = 24  # comparing with each of so few is quicker than a search
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def split_requests(by: By) -> list[Regions | tuple[Hashable | xr.DataArray, Spli
 
 def grouping(name: str, labels: xr.Variable, how: Split) -> Grouping:
     """Group by a variable's distinct values, by bin edges, or by an xarray Grouper."""
-    if how is None and labels.chunks is not None and "flag_values" in labels.attrs:
+    if how is None and is_chunked(labels) and "flag_values" in labels.attrs:
         how = UniqueGrouper(labels=np.atleast_1d(labels.attrs["flag_values"]))
     if isinstance(how, UniqueGrouper) and how.labels is not None:
         groups = np.asarray(how.labels)
@@ -74,7 +75,7 @@ def grouping(name: str, labels: xr.Variable, how: Split) -> Grouping:
     if how is not None and not isinstance(how, Grouper):
         return _bins(name, labels, how)
     listed = isinstance(how, BinGrouper) and np.ndim(how.bins) == 1
-    if labels.chunks is not None and not listed:
+    if is_chunked(labels) and not listed:
         raise ValueError(
             f"The groups of {name!r} are not known without computing it. Load it first, or list"
             f" them: by={{{name!r}: xarray.groupers.UniqueGrouper(labels=[...])}}."
@@ -97,6 +98,14 @@ def _positions(groups: pd.Index, values: Array) -> Array:
 
 
 def _bins(name: str, labels: xr.Variable, given: ArrayLike) -> Grouping:
+    if labels.dtype.kind in "mM" and np.asarray(given).dtype.kind in "fiu":
+        example = (
+            "pd.to_timedelta([0, 3], 'D')" if labels.dtype.kind == "m" else "['2024-01', '2025']"
+        )
+        raise ValueError(
+            f"{name!r} holds times, so the plain numbers {given!r} cannot be its bin edges."
+            f" Give times, such as {example}."
+        )
     edges = np.asarray(given, dtype=labels.dtype if labels.dtype.kind in "mM" else np.float64)
     if edges.ndim != 1 or len(edges) < 2 or not (edges[1:] > edges[:-1]).all():
         raise ValueError(f"The bin edges of {name!r} must be two or more, rising; got {given!r}.")
@@ -118,6 +127,11 @@ def _bin_numbers(edges: Array, wraps: bool, values: Array) -> Array:
         values = np.where(
             (values < edges[0]) | (values >= edges[-1]), wrap_longitude(values, edges[0]), values
         )
+    if len(edges) <= _FEW_EDGES:
+        numbers = np.full(values.shape, -1, np.int8)
+        for edge in edges[:-1]:
+            numbers += np.asarray(values >= edge).view(np.int8)
+        return np.asarray(numbers | -np.asarray(values >= edges[-1]).view(np.int8))
     numbers = np.searchsorted(edges, values, side="right") - 1
     return np.where(numbers < len(edges) - 1, numbers, -1).astype(np.int32)
 

@@ -8,13 +8,14 @@ bit of the result.
 import functools
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Generic, cast
 
 import numpy as np
 
-from oceanverify.chunks import Source, in_threads, with_dims
+from oceanverify.chunks import Sliceable, in_threads, with_dims
 from oceanverify.engine.blocks import ANY_VALUE, Block, Edit, Gate, Placement, Prepare, Range
 from oceanverify.engine.checks import STEP, Checks, Cutter, refuse_kelvin_offset
 from oceanverify.engine.sample import GROUP, Sample
@@ -22,7 +23,7 @@ from oceanverify.engine.states import State, Taken
 
 Array = np.ndarray
 Cut = tuple[slice, ...]
-Sources = Sequence[Source]  # one for each of a sample's variables
+Sources = Sequence[Sliceable]  # one for each of a sample's variables
 Judge = Callable[[], None]
 # A state that is yet to be merged: for each cut of the kept axes, by its number, and each group.
 # Where cells are few, all groups share one array, under the number 0.
@@ -49,9 +50,10 @@ class BlockMaker:
     members: int = 0
     turn: float | None = None
     edits: tuple[Edit, ...] = ()
+    takes_mean: bool = True  # if not, the observation stands in for the mean of the members
 
     @classmethod
-    def of(cls, sample: Sample) -> "BlockMaker":
+    def of(cls, sample: Sample, uses_forecast: bool = True) -> "BlockMaker":
         sides = sample.sides
         return cls(
             tuple((len(each.variables), each.prepare) for each in sample.operands()),
@@ -61,6 +63,8 @@ class BlockMaker:
             tuple(each.reason for each in sample.gaps),
             tuple((name, GROUP in each.values.dims) for name, each in sample.extras.items()),
             *((sides.checks, sample.members, sides.turn, sides.edits) if sides else ()),
+            takes_mean=uses_forecast
+            or bool(sides and (sides.edits or sides.checks.may_mix_kelvin)),
         )
 
     def _prepared(self, arrays: Sequence[Array]) -> Iterator[Array]:
@@ -95,8 +99,10 @@ class BlockMaker:
         }
         if self.checks is None:
             return replace(frame, weights=weights, gates=gates, labels=labels, extras=extras)
-        observation, forecast = ready
-        possible = self.checks.possible
+        (observation, forecast), members, possible = ready, None, self.checks.possible
+        if self.members:
+            members = forecast
+            forecast = _mean_of(members, possible, self.turn) if self.takes_mean else observation
         block = Block(
             dims=frame.dims,
             shape=frame.shape,
@@ -105,9 +111,9 @@ class BlockMaker:
             gates=gates,
             labels=labels,
             extras=extras,
-            forecast=_mean_of(forecast, possible, self.turn) if self.members else forecast,
+            forecast=forecast,
             observation=observation,
-            members=forecast if self.members else None,
+            members=members,
             possible=possible,
             on_impossible=judge,
             gaps=gaps,
@@ -122,7 +128,7 @@ class BlockMaker:
     def cutter(self, sources: Sources, dims: tuple[Hashable, ...]) -> Cutter:
         """How the checks go through a chunk, whose values they see as they are."""
         frame = Placement(dims=dims, shape=_shape_of(sources, len(dims)), kept=(False,) * len(dims))
-        maker, order = replace(self, edits=()), range(len(dims))
+        maker, order = replace(self, edits=(), takes_mean=True), range(len(dims))
 
         def block(cutting: Cutting, cut: Cut) -> Block:
             made = cast(Block, maker.block(*cutting.read(sources, (), cut), lambda: None))
@@ -207,7 +213,7 @@ class Cutting:
         arrays = [self._slice(source, index) for source in sources]
         return arrays, Placement(dims=self._dims, shape=shape, kept=kept)
 
-    def _slice(self, source: Source, index: Sequence[slice]) -> Array:
+    def _slice(self, source: Sliceable, index: Sequence[slice]) -> Array:
         extra = len(source.shape) - len(index)  # axes in front, such as the members'
         own = (
             i if n > 1 else slice(None) for i, n in zip(index, source.shape[extra:], strict=True)
@@ -257,7 +263,8 @@ class Job(Generic[Taken]):
     maker: BlockMaker
     dims: tuple[Hashable, ...]
     kept: tuple[bool, ...]
-    pairs: int  # in the whole sample
+    shape: tuple[int, ...]  # of the whole sample
+    warning_if_empty: str | None = None
 
     @property
     def groups(self) -> int:
@@ -270,6 +277,10 @@ class Job(Generic[Taken]):
     @property
     def is_mergeable(self) -> bool:
         return self.state.is_mergeable
+
+    @property
+    def counts_gaps(self) -> bool:
+        return self.state.counts_gaps
 
     @property
     def bytes_per_cell(self) -> int:
@@ -306,11 +317,11 @@ class Job(Generic[Taken]):
         count = min(SHARES // len(cutting.of_cells), len(cutting.of_steps), LARGEST_STATE // size)
         if count <= 1:
             in_threads(lambda c: write(c, added(c, cutting.of_steps)), cutting.of_cells, threads)
-            return outputs
+            return self._warned(outputs)
         shares = [cutting.of_steps[i::count] for i in range(count)]
         for cells in cutting.of_cells:
             write(cells, self._merged(in_threads(functools.partial(added, cells), shares, threads)))
-        return outputs
+        return self._warned(outputs)
 
     def add(
         self, usual: tuple[int, ...], is_first: bool, earlier: Partial, chunks: Sequence[Sources]
@@ -362,6 +373,16 @@ class Job(Generic[Taken]):
                 # The axis of the groups comes just before the kept ones.
                 own = [np.split(o, [group, group + step], -len(cells) - 1)[1] for o in outputs]
                 self._write([plan.cells_in(output, cells) for output in own], values)
+        return self._warned(outputs)
+
+    def _warned(self, outputs: list[Array]) -> list[Array]:
+        """One chunk of a result may well be empty, so only a whole result gives the warning."""
+        scores = [output for output in outputs if output.dtype.kind == "f"]
+        if self.warning_if_empty and scores:
+            kept = tuple(itertools.compress(self.shape, self.kept))
+            is_whole = scores[0].shape[scores[0].ndim - len(kept) :] == kept
+            if is_whole and all(np.isnan(each).all() for each in scores):
+                warnings.warn(self.warning_if_empty, stacklevel=1)
         return outputs
 
     def _frame(self, shape: tuple[int, ...]) -> Placement:
@@ -408,7 +429,7 @@ class Job(Generic[Taken]):
         cells = min(cells, LARGEST_STATE // (lines * groups))
         # NumPy makes temporaries on the way to some blocks, which must then be smaller.
         is_ready = in_memory and not any(prepare for _, prepare in self.maker.prepares)
-        most = 1 << 18 if self.maker.edits else 1 << 23 if is_ready else 1 << 21
+        most = 1 << 19 if self.maker.edits else 1 << 23 if is_ready else 1 << 21
         values = min(self.state.block_values, most) // max(self.maker.members, 1)
         return _block_shape(frame, order, self.whole, cells, values)
 
@@ -423,7 +444,7 @@ class Job(Generic[Taken]):
         first, *others = states
         merged = first.copy() if others else first
         for other in others:
-            self.state.merge(merged, other, np.arange(merged.shape[1]))
+            self.state.merge(merged, other)
         return merged
 
     def _write(self, targets: Sequence[Array], values: Array) -> None:
@@ -436,10 +457,10 @@ class Job(Generic[Taken]):
             checks.of_first_chunk(self.maker.cutter(sources, self.dims))
 
     def _judge(self, sources: Sources) -> Judge:
-        return self.maker.judge(sources, self.dims, self.pairs)
+        return self.maker.judge(sources, self.dims, math.prod(self.shape))
 
 
-def _memory_order(source: Source, ndim: int) -> list[int]:
+def _memory_order(source: Sliceable, ndim: int) -> list[int]:
     """The axes from outermost to innermost, as they lie in memory."""
     if not isinstance(source, np.ndarray):
         return list(range(ndim))

@@ -441,14 +441,14 @@ def _about(shift: float, mean: float, variance: float, weight: float) -> tuple[f
 def merge(into: Array, other: Array, cells: Array, lines: tuple[int, int, int]) -> None:
     """Merge each column of moments into the column that `cells` gives; none if that is negative.
 
-    The lines are sums, then pairs of mean and variance, then peaks. `lines` gives the position of
-    the weight, of the first mean and of the first peak.
+    With no `cells` at all, each goes to its own. The lines are sums, then pairs of mean and
+    variance, then peaks; `lines` gives those of the weight, the first mean and the first peak.
     """
-    first = 0
-    while first < cells.size:
-        end = first + 1
+    first, size = 0, other.shape[1]
+    while first < size:
+        cell, end = (cells[first], first + 1) if cells.size else (first, min(size, first + TILE))
         while end < min(cells.size, first + TILE) and cells[end] == cells[end - 1] + 1 > 0:
             end += 1
-        if cells[first] >= 0:
-            _merge_neighbours(into, other, cells[first], first, end - first, lines)
+        if cell >= 0:
+            _merge_neighbours(into, other, cell, first, end - first, lines)
         first = end

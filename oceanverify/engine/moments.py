@@ -112,6 +112,11 @@ class Summed(ABC):
         """The dimensions that it adds to a result."""
         return ()
 
+    @property
+    def uses_forecast(self) -> bool:
+        """False if it finds missing and impossible members itself, and so needs no mean of them."""
+        return True
+
     def labels(self, sample: "Sample") -> Mapping[str, ArrayLike | xr.Variable]:
         """The coordinate of each of its axes."""
         return {}

@@ -8,8 +8,8 @@ from typing import Literal, TypedDict
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.units import is_present
-from oceanverify.chunks import load_coordinate
+from oceanverify.cf.units import is_present, refuse_packed
+from oceanverify.chunks import is_chunked, load_coordinate
 from oceanverify.deferred import elementwise
 from oceanverify.description import axis_kind
 from oceanverify.engine.groups import By
@@ -112,7 +112,7 @@ def on_pairs(source: Scorable, given: object, option: str, outside: float | None
 
 def is_streamed(coordinate: xr.Variable) -> bool:
     """Whether this belongs to lazy points, which may be too many to hold at once."""
-    return "obs" in coordinate.dims and coordinate.chunks is not None
+    return "obs" in coordinate.dims and is_chunked(coordinate)
 
 
 def _date_part(times: xr.Variable, part: str, given: str) -> xr.Variable:
@@ -143,7 +143,10 @@ def weights_on(source: Scorable, weights: object) -> xr.Variable:
             return source.description.cell_area()
         if weights == "volume":
             return source.description.cell_volume()
-    return on_pairs(source, weights, "weights", np.nan)
+    if isinstance(weights, xr.DataArray):
+        refuse_packed(weights.attrs)
+    refuse_packed((found := on_pairs(source, weights, "weights", np.nan)).attrs)
+    return found
 
 
 def checked_weights(weights: Array) -> Array:

@@ -88,6 +88,16 @@ class Scorable(ABC):
             kept.add("region")
         return frozenset(kept & self.sizes.keys())
 
+    def as_pairs(self, what: str, sides: bool = False) -> "Pairs":
+        """Refuse saved moments, and with `sides` also errors that come alone."""
+        if not isinstance(self, Pairs):
+            raise ValueError(f"{what} needs the pairs themselves, and these are their moments.")
+        if sides and self.observation is None:
+            raise ValueError(
+                f"{what} needs the forecast and the observation, not only their errors."
+            )
+        return self
+
     def coordinate_name(self, name: Hashable) -> Hashable | None:
         """A variable's own name, or that of the axis which it spells differently."""
         if name in self.variables:
@@ -129,7 +139,7 @@ class Pairs(Scorable):
         error: Hashable | None = None,
     ) -> "Pairs":
         if FORMAT_ATTRIBUTE in dataset.attrs:
-            raise ValueError("This needs the pairs themselves, and these are their moments.")
+            return SavedMoments(dataset).as_pairs("This")
         known = dataset.data_vars
         for name in (forecast, observation, error):
             if name is not None and name not in dataset.variables:

@@ -1,7 +1,7 @@
 """A pass over a sample, in memory or on Dask: to any state's outputs, or to formulas' values."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
@@ -52,8 +52,16 @@ def reduce(sample: Sample, state: State[Taken]) -> dict[str, Cells]:
     """Each output of a state, with the shape (*its own axes, groups, *kept dimensions)."""
     dims = tuple(sample.sizes)
     kept = tuple(dim not in sample.reduced for dim in dims)
-    pairs = math.prod(sample.sizes.values())
-    job = Job(state, BlockMaker.of(sample), dims, kept, pairs)
+    shape = tuple(sample.sizes.values())
+    job = Job(
+        state,
+        BlockMaker.of(sample, state.uses_forecast),
+        dims,
+        kept,
+        shape,
+        sample.warning_if_empty,
+    )
+    pairs = math.prod(shape)
     if sample.is_lazy and pairs:
         from oceanverify.chunks.folding import fold_chunks
 
@@ -71,11 +79,11 @@ def _lazy_operands(sample: Sample) -> list[tuple[Cells, tuple[Hashable, ...]]]:
     variables = sample.variables()
     data = [variable.data for variable in variables]
     known = [sample.extras[name].values for name in sample.extras if name in sample.earlier]
-    earlier = [variable.data for variable in known if variable.chunks is not None]
+    earlier = [variable.data for variable in known if chunks.is_chunked(variable)]
     stale = [
         i
         for i, variable in enumerate(variables)
-        if variable.chunks is not None and not any(variable is each for each in known)
+        if chunks.is_chunked(variable) and not any(variable is each for each in known)
     ]
     if earlier and sum(data[i].nbytes for i in stale) > WORTH_READING_AGAIN:
         for i, again in zip(stale, read_again([data[i] for i in stale], earlier), strict=True):
@@ -83,7 +91,7 @@ def _lazy_operands(sample: Sample) -> list[tuple[Cells, tuple[Hashable, ...]]]:
     return [(values, variable.dims) for values, variable in zip(data, variables, strict=True)]
 
 
-def _source(variable: xr.Variable, dims: tuple[Hashable, ...]) -> chunks.Source:
+def _source(variable: xr.Variable, dims: tuple[Hashable, ...]) -> chunks.Sliceable:
     axes = [*(dim for dim in variable.dims if dim not in dims), *dims]
     if is_deferred(variable):
         return _DeferredSlices(variable, axes)
@@ -101,7 +109,7 @@ class _DeferredSlices:
         return part(self._variable, dict(zip(self._dims, index, strict=True)))
 
 
-def evaluate(sample: Sample, formulas: Mapping[str, Formula]) -> dict[str, Cells]:
+def evaluate(sample: Sample, formulas: Mapping[str, Formula | Formulas]) -> dict[str, Cells]:
     """Each formula's value in each cell, from as few passes as they allow."""
     return evaluate_with_axes(sample, formulas)[0]
 
@@ -110,14 +118,17 @@ def evaluate_with_axes(
     sample: Sample, formulas: Mapping[str, Formula | Formulas]
 ) -> tuple[dict[str, Cells], dict[str, Output]]:
     """As `evaluate`, and what each result is. A formula may give several, under their own names."""
-    contents, outputs = planned(sample, formulas)
+    contents, outputs = planned(sample, formulas, to_score=True)
     return run(sample, contents, list(formulas.values()), outputs), outputs
 
 
 def planned(
-    sample: Sample, formulas: Mapping[str, Formula | Formulas]
+    sample: Sample, formulas: Mapping[str, Formula | Formulas], to_score: bool = False
 ) -> tuple[Contents, dict[str, Output]]:
-    """What some formulas need and what they give, or an error that names the one at fault."""
+    """What some formulas need and what they give, or an error that names the one at fault.
+
+    Unless they are `to_score`, their moments are only saved.
+    """
     setting, outputs, tallies = setting_of(sample), {}, dict[Summed, Tally]()
 
     def tally_of(name: str, statistic: Summed) -> Tally:
@@ -133,6 +144,8 @@ def planned(
             found = formula(probe)
         own = probe.contents
         _require(sample, own, name)
+        if to_score and any(each.needs_sides for each in own.statistics):
+            sample.refuse_directions(name)
         everything.include(probe)
         for result, values in found.items() if isinstance(found, Mapping) else [(name, found)]:
             is_count = result == "n" or (own.counts and result in ("total", "used", *REASONS))
@@ -153,12 +166,10 @@ def setting_of(sample: Sample) -> Setting:
     source, is_weighted = sample.source, sample.weighting is not None
     components = source.sizes["component"] if source.is_vector else 1
     if sample.sides is not None:
-        return Setting(is_weighted, sample.members, sample.sides.turn, components)
+        return Setting(is_weighted, sample.members, sample.turn, components)
     attrs, saved = source.dataset.attrs, frozenset(source.dataset.data_vars)
     components = attrs.get("components", components)
-    return Setting(
-        is_weighted or "weight" in saved, sample.members, attrs.get("turn"), components, saved
-    )
+    return Setting(is_weighted or "weight" in saved, sample.members, sample.turn, components, saved)
 
 
 def _require(sample: Sample, contents: Contents, name: str) -> None:
@@ -168,21 +179,20 @@ def _require(sample: Sample, contents: Contents, name: str) -> None:
         return
     if any(each.given for each in contents.statistics):
         sample.require_pairs(name)
+    _require_saved(sample, contents.names, name)
+
+
+def _require_saved(sample: Sample, variables: Iterable[str], name: str) -> None:
     optional = {"weight", "squared_weight", *LATER_REASONS}
-    if not set(contents.names) - optional <= sample.source.variables.keys():
-        raise _not_saved(name)
-
-
-def _not_saved(name: str) -> ValueError:
-    return ValueError(
-        f"These moments were made without what {name} needs. Make them again from the pairs, and"
-        " name it, with the same parameters, in moments(metrics=[...])."
-    )
+    if not {*variables} - optional <= sample.source.variables.keys():
+        raise ValueError(
+            f"These moments were made without what {name} needs. Make them again from the pairs,"
+            " and name it, with the same parameters, in moments(metrics=[...])."
+        )
 
 
 def _new_tally(sample: Sample, statistic: Summed, name: str) -> Tally:
     pairs = sample.require_pairs(name)
-    assert sample.sides is not None
     if statistic.uses_members and not sample.members:
         raise ValueError(
             f"{name} needs an ensemble, and the forecast has no `member` dimension: it has"
@@ -190,8 +200,7 @@ def _new_tally(sample: Sample, statistic: Summed, name: str) -> Tally:
             if pairs.member_dim is None
             else f"{name} takes the members together, so it cannot go with {typed(members='each')}."
         )
-    if sample.sides.turn is not None:
-        raise ValueError(f"{name} is not defined for directions, which wrap round.")
+    sample.refuse_directions(name)
     if sample.record["transform"] != "none" and not statistic.takes_transform:
         raise ValueError(f"{name} takes the values as they are; leave out {typed(transform=...)}.")
     tally = Tally.of(statistic, statistic.labels(sample))
@@ -203,8 +212,7 @@ def _new_tally(sample: Sample, statistic: Summed, name: str) -> Tally:
 def _saved_tally(sample: Sample, statistic: Summed, name: str) -> Tally:
     saved = sample.source.variables
     unlabelled = Tally.of(statistic, dict.fromkeys(statistic.axes, ()))
-    if not {*unlabelled.names, *unlabelled.saved_dims} <= saved.keys():
-        raise _not_saved(name)
+    _require_saved(sample, [*unlabelled.names, *unlabelled.saved_dims], name)
     labels = zip(statistic.axes, unlabelled.saved_dims, strict=True)
     return Tally.of(statistic, {axis: saved[dim] for axis, dim in labels})
 
@@ -242,8 +250,7 @@ def _with_saved(sample: Sample, contents: Contents) -> Sample:
             f"Errors of the ice edge belong to whole maps, so moments cannot pool them over"
             f" {sorted(map(str, places))}. Leave that out of dim, or score the pairs."
         )
-    if not set(contents.names) - {"weight", "squared_weight", *LATER_REASONS} <= saved.keys():
-        raise _not_saved("this")
+    _require_saved(sample, contents.names, "this")
     extras = {name: saved[name] for name in contents.names if name in saved}
     for tally in contents.tallies:
         extras |= {name: saved[name].transpose(*tally.saved_dims, ...) for name in tally.names}

@@ -100,5 +100,9 @@ def as_dataset(
 def as_data_array(
     sample: Sample, name: str, cells: Cells, attrs: Attrs, axes: Axes | None = None
 ) -> xr.DataArray:
-    variable, coords = as_variable(sample, cells, axes=axes), result_coords(sample, axes)
-    return xr.DataArray(variable, coords, name=name, attrs={**attrs, **sample.record})
+    variable = as_variable(sample, cells, {**attrs, **sample.record}, axes)
+    coords = result_coords(sample, axes)
+    # The usual way would check and copy each coordinate again, which takes a third of a small call.
+    return xr.DataArray(
+        variable, dict(coords.variables), name=name, indexes=dict(coords.xindexes), fastpath=True
+    )

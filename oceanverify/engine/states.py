@@ -58,6 +58,8 @@ class State(ABC, Generic[Taken]):
     block_values: int  # how many forecast values to take at a time
     whole: tuple[Hashable, ...] = ()  # dimensions that no block may cut
     is_mergeable = True  # False if each cell's pairs must all arrive in one block
+    counts_gaps = False  # True if pairs with no forecast add to it
+    uses_forecast = True  # False if an ensemble's members are enough, without their mean
 
     def empty(self, cells: int) -> Array:
         return np.zeros((self.lines, cells))
@@ -66,9 +68,9 @@ class State(ABC, Generic[Taken]):
     def add(self, values: Array, blocks: Iterable[Taken]) -> None:
         """Add blocks that share their cells."""
 
-    def merge(self, into: Array, other: Array, cells: Array) -> None:
-        """Add each column of `other` to the column of `into` that `cells` gives."""
-        into[:, cells] += other
+    def merge(self, into: Array, other: Array, cells: Array | None = None) -> None:
+        """Add each column of `other` to the column of `into` that `cells` gives, or to its own."""
+        into[:, slice(None) if cells is None else cells] += other
 
     def finish(self, values: Array) -> Sequence[Array]:
         """The outputs."""
@@ -85,6 +87,9 @@ class _OfMoments(State[Taken]):
         outputs: Mapping[str, Output] | None = None,
     ):
         self.contents, self.formulas, self.lines = contents, formulas, contents.lines
+        self.counts_gaps = contents.counts
+        summed = (tally.statistic for tally in contents.tallies if tally.statistic)
+        self.uses_forecast = contents.needs_totals or any(s.uses_forecast for s in summed)
         self.outputs = saved_outputs(contents) if outputs is None else outputs
 
     def empty(self, cells: int) -> Array:
@@ -92,12 +97,12 @@ class _OfMoments(State[Taken]):
         values[: self.contents.first_mean], values[self.contents.first_mean :] = 0, np.nan
         return values
 
-    def merge(self, into: Array, other: Array, cells: Array) -> None:
+    def merge(self, into: Array, other: Array, cells: Array | None = None) -> None:
         from oceanverify.engine.moment_kernels import merge
 
         contents = self.contents
         places = int(contents.setting.weighted), contents.first_mean, self.lines - contents.peak
-        merge(into, other, cells, places)
+        merge(into, other, np.empty(0, np.intp) if cells is None else cells, places)
 
     def finish(self, values: Array) -> Sequence[Array]:
         if self.formulas is None:
@@ -314,7 +319,8 @@ class InRegions(State[Taken]):
     def __init__(self, inner: State[Taken], parts: Sequence[Array], count: int, axis: Axes):
         self.inner, self.regions, self.count = inner, len(parts), count
         self.lines, self.block_values = inner.lines * len(parts), inner.block_values
-        self.whole = inner.whole
+        self.whole, self.counts_gaps = inner.whole, inner.counts_gaps
+        self.uses_forecast = inner.uses_forecast
         self.outputs = {n: replace(o, axes={**o.axes, **axis}) for n, o in inner.outputs.items()}
         owned = np.concatenate(parts)
         order = np.argsort(owned, kind="stable")
@@ -374,9 +380,10 @@ class InRegions(State[Taken]):
                 self._unfolded(values), own.take(some, 1).reshape(len(own), -1), places
             )
 
-    def merge(self, into: Array, other: Array, cells: Array) -> None:
-        each = (np.arange(self.regions)[:, None] * into.shape[1] + cells).ravel()
-        self.inner.merge(self._unfolded(into), self._unfolded(other), each)
+    def merge(self, into: Array, other: Array, cells: Array | None = None) -> None:
+        if cells is not None:
+            cells = (np.arange(self.regions)[:, None] * into.shape[1] + cells).ravel()
+        self.inner.merge(self._unfolded(into), self._unfolded(other), cells)
 
     def finish(self, values: Array) -> Sequence[Array]:
         return self.inner.finish(self._unfolded(values))

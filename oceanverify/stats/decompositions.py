@@ -14,11 +14,11 @@ import xarray as xr
 from oceanverify.cf.calendars import DAY, calendar_of, days_in_year, is_datetime, to_seconds
 from oceanverify.cf.units import is_present
 from oceanverify.chunks import load_coordinate
-from oceanverify.engine.blocks import Block, blanked
+from oceanverify.engine.blocks import Block, as_float, read_only
 from oceanverify.engine.moments import OBSERVATION, Formula, Formulas, Moments, Statistic, Summed
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Scorable
-from oceanverify.engine.passes import evaluate, evaluate_with_axes, over_whole_cells, reduce
+from oceanverify.engine.passes import evaluate, over_whole_cells, reduce
 from oceanverify.engine.results import Attrs, as_dataset, as_variable
 from oceanverify.engine.sample import Cells, Sample
 from oceanverify.engine.states import Output, State
@@ -54,10 +54,6 @@ def _bias_squared(m: Moments) -> Array:
     return m.mean() ** 2
 
 
-def _variance(m: Moments) -> Array:
-    return m.variance()
-
-
 def _amplitude(m: Moments) -> Array:
     spread = continuous.forecast_std(m) - continuous.observation_std(m)
     return np.minimum(spread**2, m.variance())
@@ -88,7 +84,7 @@ class ObservationErrors(Summed):
     outputs = ("variance",)
 
     def operands(self, sample: Sample) -> Mapping[str, xr.Variable]:
-        return {"sigma": sample.on_pairs(self.standard_deviation, "observation_error")}
+        return {"sigma": sample.deviation(self.standard_deviation, "observation_error")}
 
     def add(self, block: Block, sums: Array) -> None:
         block.add(sums[0], observation_sigma(block) ** 2)
@@ -221,48 +217,52 @@ def decompose(
             else _by_quantile(sample, quantiles, attrs)
         )
     elif formulas is not None:
-        result = as_dataset(sample, evaluate_with_axes(sample, {kind: formulas})[0], attrs)
+        result = as_dataset(sample, evaluate(sample, {kind: formulas}), attrs)
     elif kind == "temporal":
-        result = _of_variance(
-            sample, _trend_and_season(sample, period, harmonics), "residual", attrs
-        )
+        result = as_dataset(sample, _temporal(sample, period, harmonics), attrs)
     else:
         sample.require_pairs(kind)
-        explained = over_whole_cells(
-            sample, ["distribution"], attrgetter("forecast", "observation"), _distribution
+        sample.refuse_directions(kind)
+        names, sides = (
+            ["bias_squared", "distribution", "sequence", "total"],
+            attrgetter("forecast", "observation"),
         )
-        result = _of_variance(sample, explained, "sequence", attrs)
-    return result.assign_attrs(decomposition=kind)
+        result = as_dataset(
+            sample, over_whole_cells(sample, names, sides, _distribution_sequence), attrs
+        )
+    result.attrs["decomposition"] = kind
+    return result
 
 
-def _of_variance(
-    sample: Sample, explained: Mapping[str, Cells], rest: str, attrs: Mapping[str, Attrs]
-) -> xr.Dataset:
-    """Bias², some parts of the error's variance, and what is left of it."""
-    formulas = {"bias_squared": _bias_squared, "variance": _variance, "total": continuous.mse}
-    found = evaluate(sample, formulas)
-    parts, left = {}, found["variance"]
-    for name, part in explained.items():
-        parts[name] = np.minimum(part, left)  # only rounding could make it more
-        left = left - parts[name]
-    cells = {"bias_squared": found["bias_squared"], **parts, rest: left, "total": found["total"]}
-    return as_dataset(sample, cells, attrs)
-
-
-def _distribution(forecast: Array, observation: Array, weights: Array | None) -> list[Array]:
-    """The variance of the difference between the two quantile functions."""
+def _distribution_sequence(
+    forecast: Array, observation: Array, weights: Array | None
+) -> list[Array]:
+    """The distribution's part is the variance of the difference between the quantile functions."""
+    bias, variance = _mean_and_variance(forecast, observation, weights)
     if weights is None:
-        first, second = (ranks.sorted_rows(side) for side in (forecast, observation))
-        widths = first < np.inf
+        quantile_functions = ranks.sorted_rows(forecast), ranks.sorted_rows(observation), None
+        distribution = _mean_and_variance(*quantile_functions)[1]
     else:
-        first, second, widths = _common_steps(forecast, observation, weights)
-    gaps = blanked(np.subtract(first, second, dtype=float), widths > 0, 0.0)
-    total = widths.sum(axis=1)
-    gaps -= (np.einsum("ij,ij->i", widths, gaps) / total)[:, None]
-    return [np.einsum("ij,ij,ij->i", widths, gaps, gaps) / total]
+        distribution = _mean_and_variance(*_common_steps(forecast, observation, weights))[1]
+    distribution = np.minimum(distribution, variance)  # only rounding could make it more
+    return [bias**2, distribution, variance - distribution, bias**2 + variance]
 
 
-def _common_steps(forecast: Array, observation: Array, weights: Array) -> list[Array]:
+def _mean_and_variance(first: Array, second: Array, weights: Array | None) -> Array:
+    """Of the differences on each line of two tables, in which gaps are infinite."""
+    from oceanverify.stats.kernels import moments_of_differences  # loads Numba
+
+    found, tables = (
+        np.empty((2, len(first))),
+        [first, second, np.ones(1) if weights is None else weights],
+    )
+    moments_of_differences(*(read_only(as_float(table)) for table in tables), found)
+    return found
+
+
+def _common_steps(
+    forecast: Array, observation: Array, weights: Array
+) -> tuple[Array, Array, Array]:
     """Both weighted quantile functions between neighbouring steps of either, and those widths."""
     (first, ends), (second, other_ends) = (
         ranks.sorted_with_weights(side, weights) for side in (forecast, observation)
@@ -275,7 +275,7 @@ def _common_steps(forecast: Array, observation: Array, weights: Array) -> list[A
         np.take_along_axis(values, np.minimum(own.cumsum(axis=1) - own, last), 1)
         for values, own in ((first, is_first), (second, ~is_first))
     )
-    return [first, second, np.where(np.isfinite(first) & np.isfinite(second), widths, 0.0)]
+    return first, second, widths
 
 
 def _by_group(sample: Sample, attrs: Mapping[str, Attrs]) -> xr.Dataset:
@@ -303,6 +303,7 @@ def _square_in_class(f: Array, o: Array, *edges_and_class: Array) -> Array:
 
 def _by_quantile(sample: Sample, count: int, attrs: Mapping[str, Attrs]) -> xr.Dataset:
     sample.require_pairs("A split by quantile")
+    sample.refuse_directions("A split by quantile")
     if not isinstance(count, int) or not 2 <= count <= 100:
         raise ValueError(f"quantiles must be a number of classes from 2 to 100, not {count!r}.")
     levels = np.arange(count) / count
@@ -321,6 +322,16 @@ def _by_quantile(sample: Sample, count: int, attrs: Mapping[str, Attrs]) -> xr.D
     result = as_dataset(sample, {"total": found["total"]}, attrs).assign(share=shares)
     label = {"long_name": "Quantile of the observations, lower edge of class"}
     return result[["share", "total"]].assign_coords(quantile=("quantile", levels, label))
+
+
+def _temporal(sample: Sample, period: str, harmonics: int) -> dict[str, Cells]:
+    explained = _trend_and_season(sample, period, harmonics)
+    found = evaluate(sample, {"bias_variance": partial(_with_total, _bias_variance)})
+    parts, left = {"bias_squared": found["bias_squared"]}, found["variance"]
+    for name, part in explained.items():
+        parts[name] = np.minimum(part, left)  # only rounding could make it more
+        left = left - parts[name]
+    return parts | {"residual": left, "total": found["total"]}
 
 
 def _trend_and_season(sample: Sample, period: str, harmonics: int) -> dict[str, Cells]:

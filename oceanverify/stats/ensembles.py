@@ -33,7 +33,7 @@ class _OfMembers(Summed):
     def operands(self, sample: Sample) -> Mapping[str, xr.Variable]:
         operands = dict(super().operands(sample))
         if self.observation_error is not None:
-            operands["sigma"] = sample.on_pairs(self.observation_error, "observation_error")
+            operands["sigma"] = sample.deviation(self.observation_error, "observation_error")
         return operands
 
 
@@ -64,19 +64,18 @@ class Distances(_OfMembers):
     outputs = ("weight", "fair", "plain")
     takes_transform = True
 
+    @property
+    def uses_forecast(self) -> bool:
+        return self.observation_error is not None
+
     def add(self, block: Block, sums: Array) -> None:
         from oceanverify.stats import ensembles_kernels as kernels
 
         if self.observation_error is None:
             rows, size = block.rows(_members(block), block.observation), len(_members(block))
-            kernels.add_crps(
-                *rows.arrays,
-                *rows.placing,
-                rows.member_step,
-                size,
-                kernels.sorting_network(size),
-                sums,
-            )
+            ensemble = rows.member_step, size, kernels.sorting_network(size), block.possible
+            if kernels.add_crps(*rows.arrays, *rows.placing, *ensemble, sums):
+                block.on_impossible()
         else:
             kernels.add_dressed_crps(*_to_dress(block), *_places(block), sums)
 

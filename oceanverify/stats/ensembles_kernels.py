@@ -13,6 +13,7 @@ import numpy as np
 from oceanverify.cf.units import LARGEST_VALUE
 from oceanverify.compiled import kernel, step
 from oceanverify.engine.blocks import CELL, LENGTH, USABLE, WEIGHTS
+from oceanverify.engine.kernels import fill
 
 Array = np.ndarray
 _TILE = 128  # pairs; 50 members of these fit in the nearest cache
@@ -57,49 +58,45 @@ def add_crps(
     stride: int,
     size: int,
     network: Array,
+    possible: tuple[float, float],
     sums: Array,
-) -> None:
+) -> bool:
     """Add each pair's weight, fair CRPS and plain CRPS to its cell. The table is of `Block.rows`.
 
-    A tile is filled from as many rows as it takes, and skips stretches of land.
+    A tile is filled from as many rows as it takes, and skips stretches of land. Returns whether a
+    member was impossible.
     """
     fours = np.full(((size + 3) // 4, 4 * _TILE), np.inf, members.dtype)
     tile, present = fours.reshape(-1, _TILE), np.zeros(_TILE, np.int32)
     y, weight, cells = np.zeros(_TILE), np.zeros(_TILE), np.zeros(_TILE, np.intp)
-    distances, filled = np.empty((2, _TILE)), 0
-    for row in table:
-        start = 0
-        while start < row[LENGTH]:
+    distances, r, start, impossible = np.zeros((2, _TILE)), 0, 0, False
+    while r < len(table):
+        filled = 0
+        while filled < _TILE and r < len(table):
+            row = table[r]
+            while start < row[LENGTH] and not usable[row[USABLE] + start]:
+                start += 1
             n = min(_TILE - filled, row[LENGTH] - start)
-            is_usable = usable[row[USABLE] + start :][:n]
-            if _has_any(is_usable):
-                for j in range(size):
-                    member = members[row[0] + j * stride + start :][:n]
-                    _load(member, tile[j, filled:], present[filled:])
-                for i in range(n):
-                    y[filled + i] = observation[row[1] + start + i]
-                    own = weights[row[WEIGHTS] + (start + i) * weights_vary]
-                    weight[filled + i] = own * is_usable[i]
-                    cells[filled + i] = row[CELL] + (start + i) * across
-                filled += n
-            start += n
-            if filled == _TILE:
-                _add_tile(fours, network, y, present, weight, cells, distances, sums)
-                filled = 0
-    if filled:
-        _add_tile(fours, network, y, present, weight[:filled], cells, distances, sums)
+            _load(members[row[0] + start :], stride, size, n, tile, filled, present)
+            for i in range(n):
+                y[filled + i] = observation[row[1] + start + i]
+                own = weights[row[WEIGHTS] + (start + i) * weights_vary]
+                weight[filled + i] = own * usable[row[USABLE] + start + i]
+                cells[filled + i] = row[CELL] + (start + i) * across
+            filled += n
+            r, start = (r, start + n) if start + n < row[LENGTH] else (r + 1, 0)
+        _sort_and_measure(fours, network, y, present, distances)
+        for i in range(filled):
+            if weight[i] > 0 and present[i]:
+                impossible |= (tile[0, i] < possible[0]) | (tile[present[i] - 1, i] > possible[1])
+                _add_pair(present[i], distances[0, i], distances[1, i], weight[i], sums, cells[i])
+        fill(present, 0)
+    return impossible
 
 
 @step
-def _add_tile(
-    fours: Array,
-    network: Array,
-    y: Array,
-    present: Array,
-    weight: Array,
-    cells: Array,
-    distances: Array,
-    sums: Array,
+def _sort_and_measure(
+    fours: Array, network: Array, y: Array, present: Array, distances: Array
 ) -> None:
     """The distance between members is a single sum once they are sorted (Hersbach 2000).
 
@@ -109,30 +106,33 @@ def _add_tile(
         _sort(fours[k])
     for k in range(len(network)):
         _merge(fours[network[k, 0]], fours[network[k, 1]])
-    distances[:] = 0
+    fill(distances[0], 0.0)
+    fill(distances[1], 0.0)
     for k in range(len(fours)):
         _add_distances(fours[k], 4 * k, present, y, distances[0], distances[1])
-    for i in range(len(weight)):
-        if weight[i] > 0:
-            _add_pair(present[i], distances[0, i], distances[1, i], weight[i], sums[:, cells[i]])
-    present[:] = 0
 
 
 @step
-def _add_pair(count: int, to_observed: float, between: float, weight: float, sums: Array) -> None:
+def _add_pair(
+    count: int, to_observed: float, between: float, weight: float, sums: Array, cell: int
+) -> None:
     """From M, Σ abs(x - y) and half of ΣΣ abs(xi - xj)."""
-    sums[0] += weight
-    sums[1] += weight / count * (to_observed - between / max(count - 1, 1))
-    sums[2] += weight / count * (to_observed - between / count)
+    sums[0, cell] += weight
+    sums[1, cell] += weight / count * (to_observed - between / max(count - 1, 1))
+    sums[2, cell] += weight / count * (to_observed - between / count)
 
 
 @step
-def _load(member: Array, into: Array, present: Array) -> None:
-    """A missing member becomes infinite, and so sorts last."""
-    for i in range(len(member)):
-        is_present = abs(member[i]) < _LARGEST
-        into[i] = member[i] if is_present else np.float32(np.inf)
-        present[i] = np.int32(present[i] + is_present)
+def _load(
+    members: Array, stride: int, size: int, n: int, tile: Array, at: int, present: Array
+) -> None:
+    """Copy the members of `n` pairs. A missing member becomes infinite, and so sorts last."""
+    for j in range(size):
+        member, into, counts = members[j * stride :], tile[j, at:], present[at:]
+        for i in range(n):
+            is_present = abs(member[i]) < _LARGEST
+            into[i] = member[i] if is_present else np.float32(np.inf)
+            counts[i] = np.int32(counts[i] + is_present)
 
 
 @step
@@ -174,8 +174,8 @@ def _add_distances(
         sizes = weighted = 0.0
         factor = 2.0 * first_rank + 1.0 - count[i]
         for k in range(4):
-            member = four[k * _TILE + i]
-            error = np.float64(member) - y[i] if member < _LARGEST else 0.0
+            error = np.float64(four[k * _TILE + i]) - y[i]
+            error = error if error < np.inf else 0.0
             sizes += abs(error)
             weighted += (factor + 2.0 * k) * error
         to_observed[i] += sizes
@@ -202,7 +202,7 @@ def add_dressed_crps(
             to_observed += _expected_size(x[j] - observation[i], sigma[i])
             for k in range(j):
                 between += _expected_size(x[j] - x[k], math.sqrt(2) * sigma[i])
-        _add_pair(count, to_observed, between, weights[i], sums[:, cells[i]])
+        _add_pair(count, to_observed, between, weights[i], sums, cells[i])
 
 
 @step

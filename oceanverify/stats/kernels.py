@@ -14,31 +14,37 @@ Products = tuple[float, float, float, float, float, float]
 Bits = np.uint64
 _BATCH = 1024
 _ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))  # its bits
-_SERIES = tuple(2 / k for k in range(21, 0, -2))  # of 2 atanh(s) / s, in falling powers of s²
-
-
-@step
-def _logarithm(value: float) -> float:
-    """k ln 2 + 2 atanh((m - 1) / (m + 1)), for a value of m · 2^k with m between √½ and √2.
-
-    See Abramowitz and Stegun (1964), 4.1.27. It is within two units in the last place.
-    """
-    bits = np.float64(value * 2.0**54).view(np.int64)  # scaled, so that none is subnormal
-    k = np.int32((bits - _ROOT_HALF) >> 52)
-    m = np.int64(bits - (np.int64(k) << 52)).view(np.float64)
-    s, total = (m - 1) / (m + 1), 0.0
-    for term in _SERIES:
-        total = total * (s * s) + term
-    return float(np.int32(k - 54) * math.log(2) + s * total)
+_SERIES = tuple(2 / k for k in range(19, 0, -2))  # of 2 atanh(s) / s, in falling powers of s²
 
 
 @kernel
 def take_logarithms(values: Array, out: Array) -> None:
-    """In float64, and NaN for gaps. NumPy's takes one value at a time, and four times as long."""
-    for i in range(values.size):
-        value = np.float64(values[i])
-        found = _logarithm(value) if 0 < value < LARGEST_VALUE else np.nan
-        out[i] = -np.inf if value == 0 else found
+    """In float64, and NaN for gaps. NumPy's takes one value at a time, and four times as long.
+
+    For a value of m · 2^k with m between √½ and √2, the logarithm is k ln 2 + 2 atanh(s), with
+    s = (m - 1) / (m + 1) (Abramowitz and Stegun 1964, 4.1.27).
+    """
+    whole = np.empty(_BATCH)
+    for first in range(0, values.size, _BATCH):
+        batch, found = values[first : first + _BATCH], out[first:]
+        for i in range(batch.size):
+            value = np.float64(batch[i])
+            bits = np.float64(value * 2.0**54).view(np.int64)  # scaled, so that none is subnormal
+            k = np.int32((bits - _ROOT_HALF) >> 52)
+            m = np.int64(bits - (np.int64(k) << 52)).view(np.float64)
+            power, other = np.int32(k - 54) * math.log(2), -np.inf if value == 0 else np.nan
+            whole[i] = power if (value > 0) & (value < LARGEST_VALUE) else other
+            found[i] = (m - 1) / (m + 1)
+        for i in range(batch.size):  # in one loop with the above, the processor would mostly wait
+            found[i] = whole[i] + _twice_atanh(found[i])
+
+
+@step
+def _twice_atanh(s: float) -> float:
+    square, odd, even = s * s, _SERIES[0], _SERIES[1]
+    for i in range(2, len(_SERIES), 2):
+        odd, even = odd * square**2 + _SERIES[i], even * square**2 + _SERIES[i + 1]
+    return s * (even + square * odd)
 
 
 @step
@@ -84,69 +90,115 @@ def add_anomalies(
 
 
 @step
-def _place(raw: Bits, lowest: Bits, shift: Bits, above: Bits) -> Bits:
-    """0 below the known bits, `above` beyond them, and otherwise the next digit plus one."""
+def _digits(value: float, shift: Bits) -> Bits:
+    """The leading bits of a value's key: its own bits, rearranged to sort as floats do."""
+    raw = np.float64(value).view(np.uint64)
     negative = uint64(0) - (raw >> uint64(63))
-    digits = (raw ^ (negative | uint64(1) << uint64(63))) >> shift
-    return min(digits - lowest, above - uint64(1)) + uint64(1) if digits >= lowest else uint64(0)
+    return (raw ^ (negative | uint64(1) << uint64(63))) >> shift
 
 
 @summing_step
-def _place_all(
-    places: Array, raw: Array, amounts: Array, digit: tuple[Bits, Bits, Bits]
+def _weigh_outside(
+    digits: Array, amounts: Array, values: Array, lowest: Bits, count: Bits, shift: Bits
 ) -> tuple[float, float]:
-    """The places of values that share a cell, and the weights below and above."""
-    below = beyond = 0.0
-    for j in range(places.size):
-        places[j] = place = _place(raw[j], *digit)
-        below += amounts[j] if place == 0 else 0.0
-        beyond += amounts[j] if place == digit[2] else 0.0
-    return below, beyond
+    """Note each value's digit, counted from the `lowest`. Returns the weights below and above."""
+    below = above = 0.0
+    for j in range(values.size):
+        own = _digits(values[j], shift)
+        digits[j] = own - lowest
+        below += amounts[j] if own < lowest else 0.0
+        above += amounts[j] if (own >= lowest) & (own - lowest >= count) else 0.0
+    return below, above
 
 
 @kernel
 def count_digits(
-    rows: Array, values: Array, usable: Array, weights: Array, cells: Array, done: int, bits: int
+    rows: Array,
+    lowest: Array,
+    values: Array,
+    usable: Array,
+    weights: Array,
+    cells: Array,
+    done: int,
+    bits: int,
 ) -> None:
     """Add each value's weight below, above, or to its digit after the `done` known bits of a key.
 
-    A key is a float's bits, rearranged to sort as the float does. Arrays of one item are constant.
+    `lowest` is each cell's known bits, and then a digit of zero. Arrays of one item are constant.
     """
-    above, shift = uint64((1 << bits) + 1), uint64(64 - done - bits)
-    places, amounts = np.empty(_BATCH, np.uint64), np.empty(_BATCH)
-    lowest = (rows[-2].astype(np.uint64) << uint64(32) | rows[-1].astype(np.uint64)) >> shift
+    count, shift = uint64(1 << bits), uint64(64 - done - bits)
+    digits, amounts, inside = (
+        np.empty(_BATCH, np.uint64),
+        np.empty(_BATCH),
+        np.empty(_BATCH, np.uint64),
+    )
     for first in range(0, values.size, _BATCH):
         batch, kept = values[first : first + _BATCH], usable[first:]
-        raw, own = batch.view(np.uint64), weights[first if weights.size > 1 else 0 :]
         for j in range(batch.size):
-            weight = own[j] if weights.size > 1 else own[0]
-            amounts[j] = weight if kept[j] & (batch[j] == batch[j]) else 0.0
+            amounts[j] = 1.0 if kept[j] & (batch[j] == batch[j]) else 0.0
+        for j in range(batch.size if weights.size > 1 or weights[0] != 1 else 0):
+            amounts[j] = weights[first + j if weights.size > 1 else 0] if amounts[j] else 0.0
         if cells.size > 1:
             for j in range(batch.size):
                 cell = uint64(max(cells[uint64(first + j)], 0))
-                rows[_place(raw[j], lowest[cell], shift, above)][cell] += amounts[j]
+                own = _digits(batch[j], shift)
+                place = (
+                    min(own - lowest[cell], count) + uint64(1) if own >= lowest[cell] else uint64(0)
+                )
+                rows[place, cell] += amounts[j]
             continue
         # Most values are below or above, and adding those to one place in turn would be slow.
-        column = rows[:, max(cells[0], 0)]
-        digit = lowest[max(cells[0], 0)], shift, above
-        below, beyond = _place_all(places[: batch.size], raw, amounts, digit)
+        column, start, found = rows[:, max(cells[0], 0)], lowest[max(cells[0], 0)], uint64(0)
+        below, above = _weigh_outside(digits, amounts, batch, start, count, shift)
         column[0] += below
-        column[above] += beyond
-        for j in range(batch.size):
-            if places[j] - uint64(1) < above - uint64(1):
-                column[places[j]] += amounts[j]
+        column[count + uint64(1)] += above
+        for j in range(batch.size):  # with no branch, which would often be mispredicted
+            inside[found] = j
+            found += uint64((digits[j] < count) & kept[j])
+        for j in inside[:found]:
+            column[digits[j] + uint64(1)] += amounts[j]
 
 
 @kernel
-def count_finite(ranked: Array) -> Array:
+def count_finite(ranked: Array, counts: Array) -> None:
     """For each sorted row, how many values come before its infinities and NaN."""
-    counts = np.zeros(len(ranked), np.intp)
     for row in range(len(ranked)):
         count = 0
         for i in range(ranked.shape[1]):
             count += ranked[row, i] < np.inf
         counts[row] = count
-    return counts
+
+
+@summing_step
+def _departures(
+    a: Array, b: Array, weights: Array, varies: bool, centre: float
+) -> tuple[float, ...]:
+    total = plain = square = 0.0
+    for i in range(a.size):
+        departure = np.float64(a[i]) - np.float64(b[i]) - centre
+        is_finite = abs(departure) < np.inf
+        departure, weight = departure if is_finite else 0.0, weights[i] if varies else 1.0
+        total += weight if is_finite else 0.0
+        plain, square = plain + weight * departure, square + weight * departure * departure
+    return total, plain, square
+
+
+@kernel
+def moments_of_differences(first: Array, second: Array, weights: Array, found: Array) -> None:
+    """For each line of two flat tables, the mean and the variance of its finite differences.
+
+    Weights of one item are constant.
+    """
+    width, varies = first.size // found.shape[1], weights.size > 1
+    for line in range(found.shape[1]):
+        a, b, w = (
+            first[line * width :][:width],
+            second[line * width :],
+            weights[line * width * varies :],
+        )
+        total, plain, _ = _departures(a, b, w, varies, 0.0)
+        square = _departures(a, b, w, varies, plain / total)[2]
+        found[0, line], found[1, line] = plain / total, square / total
 
 
 @kernel

@@ -58,11 +58,12 @@ def deviation_about(sample: Sample, median: Cells) -> Cells:
 def spearman(sample: Sample) -> Cells:
     """The correlation of the ranks of f and o (Spearman 1904). Ties share their mean rank."""
     sample.require_pairs("spearman")
+    sample.refuse_directions("spearman")
     return over_whole_cells(sample, ["spearman"], Block.sides, _spearman)["spearman"]
 
 
 def _size_of_error(block: Block) -> Array:
-    return np.abs(block.errors())
+    return np.abs(errors := block.errors(), out=errors)
 
 
 def _size_about_median(block: Block) -> Array:
@@ -98,8 +99,8 @@ def _by_sorting(levels: Sequence[float], values: Array, weights: Array | None) -
     if weights is None:
         from oceanverify.stats.kernels import count_finite  # loads Numba
 
-        values = sorted_rows(values)
-        total = count_finite(values)
+        values, total = sorted_rows(values), np.empty(len(values), np.intp)
+        count_finite(values, total)
     else:
         values, cumulative = sorted_with_weights(values, weights)
         total = cumulative[:, -1]
@@ -125,9 +126,8 @@ def sorted_rows(values: Array) -> Array:
 def sorted_with_weights(values: Array, weights: Array) -> tuple[Array, Array]:
     """Each row sorted, with its cumulative weights."""
     order = np.argsort(values, axis=1)
-    return np.take_along_axis(values, order, 1), np.take_along_axis(weights, order, 1).cumsum(
-        axis=1
-    )
+    values, weights = (np.take_along_axis(each, order, 1) for each in (values, weights))
+    return values, weights.cumsum(axis=1)
 
 
 def _by_digits(sample: Sample, levels: Sequence[float], values: Values, bits: int) -> list[Cells]:
@@ -147,7 +147,7 @@ class _Digits(State[Block]):
     the same as the previous value's, so are the weights, which are counted only there.
     """
 
-    block_values = 1 << 18
+    block_values = 1 << 19
 
     def __init__(
         self, levels: Sequence[float], values: Values, done: int, bits: int, weighted: bool
@@ -174,12 +174,16 @@ class _Digits(State[Block]):
             arrays = values, block.flat(block.usable()), *block.flat_weights_and_cells()
             for i, rows in enumerate(each):
                 if i == 0 or not np.array_equal(rows[-2:], each[i - 1][-2:]):
-                    count_digits(rows, *arrays, self.done, self.bits)
+                    lowest = _key_of(rows) >> np.uint64(64 - self.done - self.bits)
+                    count_digits(rows, lowest, *arrays, self.done, self.bits)
 
-    def merge(self, into: Array, other: Array, cells: Array) -> None:
-        into, other = (state.reshape(*self.shape, -1) for state in (into, other))
-        into[:, :-2, cells] += other[:, :-2]
-        into[:, -2:, cells] = np.maximum(into[:, -2:, cells], other[:, -2:])
+    def merge(self, into: Array, other: Array, cells: Array | None = None) -> None:
+        """The weights add up. Each state that has the known bits has the same ones."""
+        own = slice(None) if cells is None else cells
+        known, other_known = (state.reshape(*self.shape, -1)[:, -2:] for state in (into, other))
+        merged = np.maximum(known[..., own], other_known)
+        super().merge(into, other, cells)
+        known[..., own] = merged
 
     def finish(self, state: Array) -> Sequence[Array]:
         keys, shares = [], []
@@ -193,8 +197,7 @@ class _Digits(State[Block]):
             occupied = rows[1:-3] > 0
             first, last = occupied.argmax(axis=0), len(occupied) - 1 - occupied[::-1].argmax(axis=0)
             digit = np.clip((cumulative[1:-1] <= targets[i % 2]).sum(axis=0), first, last)
-            high, low = rows[-2:].astype(np.uint64)
-            keys.append(high << 32 | low | digit.astype(np.uint64) << 64 - self.done - self.bits)
+            keys.append(_key_of(rows) | digit.astype(np.uint64) << 64 - self.done - self.bits)
             shares.append(np.where(cumulative[-1] > 0, share, np.nan))
         if self.done + self.bits < 64:
             return [half.astype(float) for key in keys for half in (key >> 32, key & 0xFFFFFFFF)]
@@ -206,8 +209,17 @@ class _Digits(State[Block]):
             ]
 
 
+def _key_of(rows: Array) -> Array:
+    """The known bits of a value that is sought, from the two halves in its state."""
+    high, low = rows[-2:].astype(np.uint64)
+    return np.asarray(high << 32 | low)
+
+
 def _spearman(forecast: Array, observation: Array, weights: Array | None) -> list[Array]:
-    weights = (forecast < np.inf).astype(np.float64) if weights is None else weights
+    if weights is None:
+        weights = (forecast < np.inf).astype(np.float64)
+    else:  # a pair with no weight takes no rank
+        forecast, observation = (np.where(weights > 0, s, np.inf) for s in (forecast, observation))
     total = weights.sum(axis=1, keepdims=True)
     first, second = (_mean_ranks(side) for side in (forecast, observation))
     first, second = (r - (weights * r).sum(axis=1, keepdims=True) / total for r in (first, second))

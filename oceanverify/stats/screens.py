@@ -43,8 +43,7 @@ def screen(
     """
     if valid is None and outliers is None:
         raise ValueError("Give a range, as in valid=(-2, 40), or a limit, as in outliers=5.")
-    if not isinstance(pairs := source, Pairs):
-        raise ValueError("screen needs the pairs themselves, and these are their moments.")
+    pairs = source.as_pairs("screen")
     screened = pairs.dataset
     if qc is False:  # the screens are then the only flags
         screened, qc = screened.drop_vars(pairs.flags, errors="ignore").copy(), None
@@ -90,6 +89,11 @@ def _is_outlier(limit: float, block: Block) -> np.ndarray:
 def _flagged(
     pairs: Pairs, dataset: xr.Dataset, name: str, failed: xr.Variable, what: str
 ) -> xr.Dataset:
+    if (
+        name in pairs.flags and name in dataset.variables
+    ):  # what an earlier screen rejected stays so
+        what = f"{dataset[name].attrs.get('long_name', '').partition(': ')[2]}, or {what}"
+        failed = elementwise(np.maximum, failed, dataset.variables[name], dtype=np.int8)
     failed.attrs = {
         "long_name": f"Screened out: {what}",
         "conventions": "oceanverify screen",

@@ -11,7 +11,7 @@ import xarray as xr
 from oceanverify.engine.moments import REASONS, Formulas, Moments
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs, Scorable
-from oceanverify.engine.passes import evaluate_with_axes
+from oceanverify.engine.passes import evaluate, evaluate_with_axes
 from oceanverify.engine.results import as_data_array, as_dataset
 from oceanverify.engine.sample import BUILT_IN, Cells, Sample
 from oceanverify.engine.states import Output
@@ -52,22 +52,38 @@ def _evaluated(
     sample: Sample, requests: Sequence[Request]
 ) -> tuple[dict[str, Cells], dict[str, Output]]:
     """Formulas share one pass; each other metric takes its own."""
+    cause, is_lazy = _what_rejects(sample), sample.is_lazy
+    if cause and is_lazy:
+        warning = (
+            f"No pair is left to score, or too few: {cause} may have left out all. See counts()."
+        )
+        sample = replace(sample, warning_if_empty=warning)
     formulas = {each.name: formula for each in requests if (formula := each.formula)}
     cells, outputs = evaluate_with_axes(sample, formulas) if formulas else ({}, {})
     for each in requests:
         if each.name not in formulas:
             cells[each.name] = cast(Cells, each.entry.function(sample, **each.arguments))
-    _warn_if_nothing_is_left(sample, cells)
+    if cause and not is_lazy:
+        _warn_if_nothing_is_left(sample, cells)
     return cells, outputs
 
 
+def _valid_range(sample: Sample) -> str | None:
+    return sample.pairs.variables[sample.pairs.observed].attrs.get("valid_range_applied")
+
+
+def _what_rejects(sample: Sample) -> str | None:
+    """The rules that could leave nothing to score, in words."""
+    if sample.sides is None or not sample.cells:
+        return None
+    causes = [f"QC ({sample.record['qc']})"] if sample.rules else []
+    if valid_range := _valid_range(sample):
+        causes.append(f"the valid range of the observations' file ({valid_range})")
+    return " or ".join(causes)
+
+
 def _warn_if_nothing_is_left(sample: Sample, cells: Mapping[str, Cells]) -> None:
-    """Lazy results are not looked at; their counts say the same."""
-    if not isinstance(pairs := sample.source, Pairs) or not sample.cells:
-        return
-    valid_range = pairs.variables[pairs.observed].attrs.get("valid_range_applied")
-    if not (sample.rules or valid_range) or sample.is_lazy:
-        return
+    """In memory the pairs can be counted, so that the warning names the cause."""
     first = next((values for values in cells.values() if values.dtype.kind == "f"), np.zeros(1))
     if not (np.isnan(first.flat[0]) and np.isnan(first).all()):
         return
@@ -79,7 +95,7 @@ def _warn_if_nothing_is_left(sample: Sample, cells: Mapping[str, Cells]) -> None
             f"QC ({sample.record['qc']}) rejected {tally['rejected']:,} of {tally['total']:,}."
             f" Choose the flags to accept with {typed(qc=...)}, or all with {typed(qc=False)}."
         )
-    elif valid_range and tally["missing_observation"] == tally["total"]:
+    elif (valid_range := _valid_range(sample)) and tally["missing_observation"] == tally["total"]:
         cause = f"every observation is missing, or outside its file's valid range, {valid_range}."
     else:
         return
@@ -144,7 +160,7 @@ def _count_formulas(m: Moments) -> dict[str, Array]:
 
 
 def _counts(sample: Sample) -> xr.Dataset:
-    cells = evaluate_with_axes(sample, {"counts": _count_formulas})[0]
+    cells = evaluate(sample, {"counts": _count_formulas})
     attrs = {n: {"long_name": f"Pairs: {n.replace('_', ' ')}", "units": NONE} for n in cells}
     return as_dataset(sample, cells, attrs)
 

@@ -34,7 +34,7 @@ _WORDS: dict[str, object] = {"true": True, "false": False, "none": None}
 
 
 @dataclass(frozen=True)
-class _Entry:
+class _Listed:
     """A function in one of the tables. What it `takes` first decides how it is run:
 
     - "moments": it is a formula, and shares one pass with all others;
@@ -53,7 +53,7 @@ class _Entry:
 
 
 @dataclass(frozen=True)
-class Metric(_Entry):
+class Metric(_Listed):
     long_name: str
     units: str
     best: float | None  # a perfect forecast's score; None if it does not judge the forecast
@@ -66,7 +66,7 @@ class Metric(_Entry):
 
 
 @dataclass(frozen=True)
-class Analysis(_Entry):
+class Analysis(_Listed):
     outputs: Mapping[str, tuple[str, str]]  # long name and units; a metric's name needs neither
     # For one that takes a source: its formulas, given its arguments, if moments are enough.
     formulas: Callable[..., Formulas | None] | None = None

@@ -13,8 +13,9 @@ from oceanverify.engine.moments import Moments, Statistic
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs, Scorable
 from oceanverify.engine.passes import evaluate
+from oceanverify.engine.resolving import resolved
 from oceanverify.engine.results import as_variable
-from oceanverify.engine.sample import POWER, Sample, resolved
+from oceanverify.engine.sample import POWER, Sample
 
 Array = np.ndarray
 # The powers among which Box-Cox is fitted; a spline through their likelihoods gives the best.

@@ -1,16 +1,17 @@
 """Vectors, such as currents: pairs along a `component` dimension, which share one sample."""
 
-from functools import partial
 from typing import Unpack
 
 import numpy as np
 import xarray as xr
 
-from oceanverify.cf.units import conversion_between, convert
 from oceanverify.deferred import elementwise, stack
+from oceanverify.engine.blocks import all_of, blanked
+from oceanverify.engine.checks import refuse_unlike_sides
 from oceanverify.engine.moments import Moments
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import Pairs, Scorable
+from oceanverify.engine.sample import conversion
 from oceanverify.pairing import GAPS, align_to
 from oceanverify.stats.continuous import mse
 from oceanverify.stats.summary import score
@@ -50,9 +51,8 @@ def vector(source: Scorable, other: xr.Dataset) -> xr.Dataset:
     other : Dataset
         The pairs of the second component, such as northward velocity.
     """
-    if not isinstance(source, Pairs):
-        raise ValueError("A vector needs the pairs themselves, and these are their moments.")
-    first, second = source, Pairs.find(other)
+    first, second = source.as_pairs("A vector"), Pairs.find(other)
+    refuse_unlike_sides(second)  # from here on, the first one's attributes describe both
     if "component" in (*first.sizes, *second.sizes):
         raise ValueError("These pairs have a 'component' dimension already.")
 
@@ -63,6 +63,8 @@ def vector(source: Scorable, other: xr.Dataset) -> xr.Dataset:
         return _with_attrs(found, values.attrs)
 
     ours, theirs = _sides(first, second), _sides(second, first)
+    seas = [sea for side in (second.forecast_description, second.description) for sea in side.sea()]
+    theirs = {name: _at_sea(values, seas) for name, values in theirs.items()}
     like = ours[next(reversed(ours))]
     variables = {
         name: _stacked(_in_units(ours[name], like), _in_units(aligned(theirs[name], np.nan), like))
@@ -100,11 +102,22 @@ def _sides(pairs: Pairs, other: Pairs) -> dict[str, xr.Variable]:
     return {"error": _with_attrs(errors, observed.attrs)}
 
 
-def _in_units(values: xr.Variable, like: xr.Variable) -> xr.Variable:
-    scale, offset = conversion_between(values.attrs, like.attrs)
-    if (scale, offset) == (1, 0):
+def _at_sea(values: xr.Variable, seas: list[xr.Variable]) -> xr.Variable:
+    """NaN on land. Only the first component's coordinates are kept, and with them its masks."""
+    if not seas:
         return values
-    converted = elementwise(partial(convert, scale=scale, offset=offset), values, dtype=np.float64)
+    dtype = np.result_type(values.dtype, np.float32)
+    return _with_attrs(elementwise(_only_where, values, *seas, dtype=dtype), values.attrs)
+
+
+def _only_where(values: Array, *tests: Array) -> Array:
+    return blanked(values, all_of(tests), np.nan)
+
+
+def _in_units(values: xr.Variable, like: xr.Variable) -> xr.Variable:
+    if (convert := conversion(values, like)) is None:
+        return values
+    converted = elementwise(convert, values, dtype=np.float64)
     return _with_attrs(converted, {**values.attrs, "units": like.attrs["units"]})
 
 
