@@ -22,7 +22,7 @@ from oceanverify.stats import (
     vectors,
 )
 from oceanverify.stats import summary as summaries
-from oceanverify.stats.binding import Arguments, HasSource, bind, documented, method_for
+from oceanverify.stats.binding import Arguments, HasSource, bind, method_for
 from oceanverify.stats.table import ANALYSES, METRICS, Analysis, Metric
 
 if TYPE_CHECKING:
@@ -35,13 +35,14 @@ def _adjusting(
     """A function from pairs to pairs, which knows their variables only by the usual names."""
 
     @functools.wraps(function)
-    def method(self: HasSource, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> xr.Dataset:
-        pairs = self._source().as_pairs(function.__name__, sides=True)
+    def of_source(
+        source: Scorable, /, *args: Arguments.args, **kwargs: Arguments.kwargs
+    ) -> xr.Dataset:
+        pairs = source.as_pairs(function.__name__, sides=True)
         names = {pairs.forecast: "forecast", pairs.observation: "observation"}
         return function(pairs.dataset.rename_vars(names), *args, **kwargs)
 
-    parameters = list(inspect.signature(function).parameters.values())[1:]
-    return documented(method, function.__doc__, parameters)
+    return bind(of_source)
 
 
 @xr.register_dataset_accessor("verify")

@@ -54,7 +54,7 @@ class Case:
         result = result.compute()
         for where, f, o, w in self.cells():
             with np.errstate(all="ignore"):
-                expected = oracle(f, o, w) if w.sum() > 0 else {}
+                expected = oracle(f[w > 0], o[w > 0], w[w > 0]) if w.sum() > 0 else {}
             for name in result.data_vars:
                 found = result[name].variable[where].values
                 if name == "n":

@@ -1,7 +1,7 @@
 """Small operations on Dask arrays, and threads for arrays in memory."""
 
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING, Protocol, TypeAlias, TypeGuard, TypeVar
@@ -79,6 +79,27 @@ def same_chunks(
         wanted = tuple(chunks.setdefault(d, (n,)) for d, n in zip(dims, array.shape, strict=True))
         arrays.append(array.rechunk(wanted) if is_lazy(array) else da.from_array(array, wanted))
     return chunks, arrays
+
+
+def slice_of(array: Sliceable, index: Sequence[slice]) -> np.ndarray:
+    """Slices along an array's last axes. Those of length 1 are broadcast, and so left whole."""
+    cuts = zip([slice(None)] * (len(array.shape) - len(index)) + [*index], array.shape, strict=True)
+    return np.asarray(array[tuple(cut if size > 1 else slice(None) for cut, size in cuts)])
+
+
+def array_of_tasks(
+    name: str,
+    tasks: Mapping[Hashable, object],
+    inputs: Iterable[Lazy],
+    chunks: Sequence[tuple[int, ...]],
+    dtype: DTypeLike,
+) -> Lazy:
+    """An array from one layer of tasks, which may use the tasks of some other arrays."""
+    import dask.array as da
+    from dask.highlevelgraph import HighLevelGraph
+
+    graph = HighLevelGraph.from_collections(name, tasks, list(inputs))  # type: ignore[arg-type]
+    return da.Array(graph, name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))
 
 
 def with_dims(array: AnyArray, own: Sequence[Hashable], dims: Sequence[Hashable]) -> AnyArray:

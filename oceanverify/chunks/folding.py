@@ -8,6 +8,7 @@ it is handed from each run to the next, in stripes that threads can work on side
 import bisect
 import itertools
 import math
+import operator
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Protocol, TypeVar, cast
@@ -19,17 +20,9 @@ import numpy as np
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import DataNode, GraphNode, List, Task, TaskRef
 from dask.typing import Key
-from numpy.typing import DTypeLike
 
-from oceanverify.chunks.arrays import (
-    Named,
-    Sliceable,
-    is_lazy,
-    same_chunks,
-    thread_count,
-    token,
-    with_dims,
-)
+from oceanverify.chunks import Sliceable, is_lazy, slice_of, thread_count, token, with_dims
+from oceanverify.chunks.arrays import Named, array_of_tasks, same_chunks
 from oceanverify.chunks.gathering import blank_chunks
 
 Array = np.ndarray
@@ -52,20 +45,14 @@ SMALL_CHUNK = 1e6  # bytes; smaller chunks are joined, to save Python's time
 class Foldable(Protocol):
     """What `engine.jobs.Job` offers."""
 
-    @property
-    def dims(self) -> tuple[Hashable, ...]: ...
-    @property
-    def kept(self) -> tuple[bool, ...]: ...
-    @property
-    def whole(self) -> tuple[Hashable, ...]: ...
-    @property
-    def is_mergeable(self) -> bool: ...
-    @property
-    def counts_gaps(self) -> bool: ...
-    @property
-    def bytes_per_cell(self) -> int: ...
-    @property
-    def outputs(self) -> list[tuple[tuple[int, ...], type]]: ...
+    dims: tuple[Hashable, ...]
+    kept: tuple[bool, ...]
+    whole: tuple[Hashable, ...]
+    is_mergeable: bool
+    counts_gaps: bool
+    bytes_per_cell: int
+    outputs: list[tuple[tuple[int, ...], type]]
+
     def results(self, sources: Sources, threads: int) -> list[Array]: ...
     def add(
         self, usual: tuple[int, ...], is_first: bool, earlier: Partial, chunks: Sequence[Sources]
@@ -139,15 +126,14 @@ class _Graph:
                 {d: p[i] for d, p, i in zip(self.kept, places, index, strict=True)}
             )
         finished, chunks = self._gathered(finished)
-        name = f"verify-states-{self.token}"
-        graph = HighLevelGraph.from_collections(name, self.tasks, [self.inputs])
+        states = array_of_tasks(f"verify-{self.token}", self.tasks, [self.inputs], [(1,)], object)
         arrays = []
         for i, (shape, dtype) in enumerate(self.job.outputs):
-            picks = np.empty((1,) * len(shape) + finished.shape, object)
-            for index, ref in np.ndenumerate(finished.reshape(picks.shape)):
-                picks[index] = partial(_item, i), ref
-            own = (*((size,) for size in shape), *chunks)
-            arrays.append(_array(f"verify-result-{i}-{self.token}", picks, graph, name, own, dtype))
+            name = f"verify-result-{i}-{self.token}"
+            picks = {(name, *[0] * len(shape), *at): ref for at, ref in np.ndenumerate(finished)}
+            tasks = {key: Task(key, operator.getitem, ref, i) for key, ref in picks.items()}
+            own = [*((size,) for size in shape), *chunks]
+            arrays.append(array_of_tasks(name, tasks, [states], own, dtype))
         return arrays
 
     def _gathered(self, finished: Array) -> tuple[Array, list[tuple[int, ...]]]:
@@ -341,19 +327,9 @@ def _add(
     earlier: Partial | None,
     run: Sequence[Sources],
 ) -> Partial:
-    def in_stripe(chunk: Sliceable) -> Array:
-        cuts = (slice(None),) * (len(chunk.shape) - len(stripe)) + stripe
-        return chunk[
-            tuple(c if n > 1 else slice(None) for c, n in zip(cuts, chunk.shape, strict=True))
-        ]
-
-    run = [[in_stripe(chunk) for chunk in sources] for sources in run]
+    run = [[slice_of(chunk, stripe) for chunk in sources] for sources in run]
     chunks = [_joined(some, joined, axis, len(stripe)) for some in _batches(run, together)]
     return job.add(usual, is_first, earlier or {}, chunks)
-
-
-def _item(position: int, outputs: Sequence[Array]) -> Array:
-    return outputs[position]
 
 
 def _concatenated(neighbours: Iterable[Sequence[Array]], axis: int) -> list[Array]:
@@ -369,7 +345,7 @@ def read_again(arrays: Sequence[da.Array], earlier: Sequence[da.Array]) -> list[
     seed = token([array.name for array in (*arrays, *earlier)])
     barrier, name = f"verify-wait-{seed}", f"verify-again-{seed}"
     awaited = [TaskRef(key) for array in earlier for key in _keys(array)]
-    tasks: dict[Key, GraphNode] = {barrier: Task(barrier, _nothing, List(*awaited))}
+    tasks: dict[Key, GraphNode] = {barrier: Task(barrier, len, List(*awaited))}
     merged = HighLevelGraph.merge(*(array.dask for array in arrays))
     graph = dict(da.optimize(merged, [_keys(array) for array in arrays]))
     renamed: dict[Key, Key] = {
@@ -383,44 +359,19 @@ def read_again(arrays: Sequence[da.Array], earlier: Sequence[da.Array]) -> list[
             continue
         own = {each: renamed[each] for each in node.dependencies if each in renamed}
         copy = node.substitute(own, key=renamed[key])
-        tasks[copy.key] = copy if own else Task(copy.key, _last, TaskRef(barrier), copy)
-    shared = HighLevelGraph.merge(*(array.dask for array in earlier))
-    shared = HighLevelGraph(
-        {**shared.layers, name: tasks}, {**shared.dependencies, name: {a.name for a in earlier}}
-    )
-    copies = []
+        tasks[copy.key] = copy if own else Task(copy.key, _after, TaskRef(barrier), copy)
+    shared, copies = array_of_tasks(name, tasks, earlier, [(1,)], object), []
     for array in arrays:
-        picks = np.empty(array.numblocks, object)
-        for index, key in zip(np.ndindex(picks.shape), _keys(array), strict=True):
-            picks[index] = np.asarray, TaskRef(renamed.get(key, key))
-        copy_name = f"again-{token(array.name, seed)}"
-        copies.append(_array(copy_name, picks, shared, name, array.chunks, array.dtype))
+        own_name = f"again-{token(array.name, seed)}"
+        picks = {(own_name, *key[1:]): TaskRef(renamed.get(key, key)) for key in _keys(array)}
+        layer = {key: Task(key, np.asarray, ref) for key, ref in picks.items()}
+        copies.append(array_of_tasks(own_name, layer, [shared], array.chunks, array.dtype))
     return copies
-
-
-def _array(
-    name: str,
-    picks: Array,
-    graph: HighLevelGraph,
-    layer: str,
-    chunks: tuple[tuple[int, ...], ...],
-    dtype: DTypeLike,
-) -> da.Array:
-    """An array each of whose chunks is one of the `picks`: a function, and a task of a layer."""
-    tasks: dict[Key, Task] = {
-        (name, *index): Task((name, *index), *pick) for index, pick in np.ndenumerate(picks)
-    }
-    graph = HighLevelGraph({**graph.layers, name: tasks}, {**graph.dependencies, name: {layer}})
-    return da.Array(graph, name, chunks, meta=np.empty((0,) * len(chunks), dtype))
 
 
 def _keys(array: da.Array) -> list[tuple[Key, ...]]:
     return [(array.name, *index) for index in np.ndindex(array.numblocks)]
 
 
-def _nothing(_: object) -> None:
-    pass
-
-
-def _last(_: None, value: Item) -> Item:
+def _after(_: object, value: Item) -> Item:
     return value

@@ -91,18 +91,18 @@ class Placement:
         return tests if self.labels is None else [*tests, self.labels >= 0]
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class Block(Placement):
     """Pairs, with their place in the result. Both sides are in the observations' units."""
 
     forecast: Array  # of an ensemble, its mean
     observation: Array  # zero, where the errors alone are scored
+    on_impossible: Callable[[], None]  # raises, unless they are a few observations
     members: Array | None = None  # with one more axis, in front
     possible: Range = ANY_VALUE
-    on_impossible: Callable[[], None]  # raises, unless they are a few observations
     gaps: tuple[Gate, ...] = ()  # True where a pair is missing for that gate's reason; for counts
-    constants: Mapping[str, object] = field(default_factory=dict)
     whole: int = 0  # how many of the last axes a statistic asked to have uncut
+    constants: Mapping[str, object] = field(default_factory=dict)
     unedited: "Block | None" = None  # as it was before a transform
 
     @property
@@ -128,13 +128,14 @@ class Block(Placement):
 
     @functools.cached_property
     def _valid(self) -> Array:
-        from oceanverify.engine.rows import keep_possible
+        from oceanverify.engine.rows import find_faults
 
-        keep = np.empty(self.shape, bool)
-        keep[...] = all_of([gate.passes() for gate in self.gates if gate.reason != IN_GROUP])
-        if keep_possible(keep, self):
+        sound, missing, impossible = range(3)
+        faults = find_faults(self, (missing, impossible, missing, impossible, sound))
+        passes = all_of([gate.passes() for gate in self.gates if gate.reason != IN_GROUP])
+        if faults.max(initial=0) == impossible and ((faults == impossible) & passes).any():
             self.on_impossible()
-        return keep
+        return np.asarray(faults == sound if passes.all() else (faults == sound) & passes)
 
     @functools.cached_property
     def _usable(self) -> Array:

@@ -1,5 +1,7 @@
 """Why pairs are left out, counted for each cell."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from oceanverify.cf.units import is_present
@@ -41,11 +43,10 @@ def add_counts(counts: Array, block: Block) -> None:
 def _faults_of_values(block: Block) -> Array:
     from oceanverify.engine.rows import find_faults
 
-    if block.is_one_sided:
-        # A missing error counts as a forecast, and an impossible one as an observation.
-        codes = _OF_VALUES[2], *_OF_VALUES[1:], _NOT_COUNTED
-        return find_faults(block, block.forecast, block.forecast, codes)
-    found = find_faults(block, block.forecast, block.observation, (*_OF_VALUES, _NOT_COUNTED))
+    codes = [*_OF_VALUES, _NOT_COUNTED, _NOT_COUNTED]  # an impossible forecast is an error
+    if block.is_one_sided:  # a missing error counts as a forecast, an impossible one as observed
+        block, codes[0] = replace(block, observation=block.forecast), _CODES["missing_forecast"]
+    found = find_faults(block, codes)
     for gap in block.gaps:
         if gap.reason == "rejected":  # a value that QC erased is rejected, not missing
             found[gap.values & (found == _CODES["missing_observation"])] = _CODES["rejected"]

@@ -5,19 +5,20 @@ are run through. How the arrays are cut never depends on the number of threads, 
 bit of the result.
 """
 
+import copy
 import functools
 import itertools
 import math
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Generic, cast
 
 import numpy as np
 
-from oceanverify.chunks import Sliceable, in_threads, with_dims
-from oceanverify.engine.blocks import ANY_VALUE, Block, Edit, Gate, Placement, Prepare, Range
-from oceanverify.engine.checks import STEP, Checks, Cutter, refuse_kelvin_offset
+from oceanverify.chunks import Sliceable, in_threads, slice_of, with_dims
+from oceanverify.engine.blocks import ANY_VALUE, Block, Gate, Placement, Range
+from oceanverify.engine.checks import STEP, Cutter, refuse_kelvin_offset
 from oceanverify.engine.sample import GROUP, Sample
 from oceanverify.engine.states import State, Taken
 
@@ -36,36 +37,22 @@ FEWEST_STEPS = 64  # along a block's reduced axes, since each block updates all 
 SHARES = 16  # work is split at least this often, so that threads can share it
 
 
-@dataclass(frozen=True)
 class BlockMaker:
     """How slices of a sample's variables become a block. It holds no data, so is cheap to send."""
 
-    prepares: tuple[tuple[int, Prepare | None], ...]  # each operand's variables and function
-    group_sizes: tuple[int, ...]
-    weighted: bool
-    gates: tuple[tuple[str, int, int], ...]
-    gaps: tuple[str, ...]
-    extras: tuple[tuple[Hashable, bool], ...]  # a name, and whether it has a value for each group
-    checks: Checks | None = None  # None for saved moments, which have no sides
-    members: int = 0
-    turn: float | None = None
-    edits: tuple[Edit, ...] = ()
-    takes_mean: bool = True  # if not, the observation stands in for the mean of the members
-
-    @classmethod
-    def of(cls, sample: Sample, uses_forecast: bool = True) -> "BlockMaker":
+    def __init__(self, sample: Sample, uses_forecast: bool = True):
         sides = sample.sides
-        return cls(
-            tuple((len(each.variables), each.prepare) for each in sample.operands()),
-            tuple(len(each.groups) for each in sample.groupings),
-            sample.weighting is not None,
-            tuple((each.reason, each.lowest, each.span) for each in sample.all_filters()),
-            tuple(each.reason for each in sample.gaps),
-            tuple((name, GROUP in each.values.dims) for name, each in sample.extras.items()),
-            *((sides.checks, sample.members, sides.turn, sides.edits) if sides else ()),
-            takes_mean=uses_forecast
-            or bool(sides and (sides.edits or sides.checks.may_mix_kelvin)),
-        )
+        self.prepares = [(len(each.variables), each.prepare) for each in sample.operands()]
+        self.group_sizes = [len(each.groups) for each in sample.groupings]
+        self.weighted = sample.weighting is not None
+        self.gates = [(each.reason, each.lowest, each.span) for each in sample.all_filters()]
+        self.gaps = [each.reason for each in sample.gaps]
+        self.extras_by_group = {n: GROUP in each.values.dims for n, each in sample.extras.items()}
+        self.checks = sides.checks if sides else None  # saved moments have no sides
+        self.members, self.turn = sample.members if sides else 0, sample.turn
+        self.edits = sides.edits if sides else ()
+        # Where nothing needs the mean of the members, the observation stands in for it.
+        self.takes_mean = uses_forecast or self.edits or (sides and sides.checks.may_mix_kelvin)
 
     def _prepared(self, arrays: Sequence[Array]) -> Iterator[Array]:
         rest = iter(arrays)
@@ -95,30 +82,16 @@ class BlockMaker:
         gaps = tuple(Gate(next(ready), reason) for reason in self.gaps)
         extras = {
             name: _of_group(next(ready), labels) if by_group else next(ready)
-            for name, by_group in self.extras
+            for name, by_group in self.extras_by_group.items()
         }
+        placed = replace(frame, weights=weights, gates=gates, labels=labels, extras=extras)
         if self.checks is None:
-            return replace(frame, weights=weights, gates=gates, labels=labels, extras=extras)
+            return placed
         (observation, forecast), members, possible = ready, None, self.checks.possible
         if self.members:
             members = forecast
             forecast = _mean_of(members, possible, self.turn) if self.takes_mean else observation
-        block = Block(
-            dims=frame.dims,
-            shape=frame.shape,
-            kept=frame.kept,
-            weights=weights,
-            gates=gates,
-            labels=labels,
-            extras=extras,
-            forecast=forecast,
-            observation=observation,
-            members=members,
-            possible=possible,
-            on_impossible=judge,
-            gaps=gaps,
-            whole=whole,
-        )
+        block = Block(forecast, observation, judge, members, possible, gaps, whole, **vars(placed))
         if self.checks.may_mix_kelvin:
             refuse_kelvin_offset(block)
         for edit in self.edits:
@@ -128,7 +101,8 @@ class BlockMaker:
     def cutter(self, sources: Sources, dims: tuple[Hashable, ...]) -> Cutter:
         """How the checks go through a chunk, whose values they see as they are."""
         frame = Placement(dims=dims, shape=_shape_of(sources, len(dims)), kept=(False,) * len(dims))
-        maker, order = replace(self, edits=(), takes_mean=True), range(len(dims))
+        maker, order = copy.copy(self), range(len(dims))
+        maker.edits, maker.takes_mean = (), True
 
         def block(cutting: Cutting, cut: Cut) -> Block:
             made = cast(Block, maker.block(*cutting.read(sources, (), cut), lambda: None))
@@ -215,10 +189,7 @@ class Cutting:
 
     def _slice(self, source: Sliceable, index: Sequence[slice]) -> Array:
         extra = len(source.shape) - len(index)  # axes in front, such as the members'
-        own = (
-            i if n > 1 else slice(None) for i, n in zip(index, source.shape[extra:], strict=True)
-        )
-        array = np.asarray(source[(*[slice(None)] * extra, *own)])
+        array = slice_of(source, index)
         return array.transpose([*range(extra), *(extra + axis for axis in self._order)])
 
     def cells_in(self, array: Array, cells: Cut) -> Array:
@@ -255,50 +226,26 @@ def _size(cut: Cut) -> int:
     return math.prod(each.stop - each.start for each in cut)
 
 
-@dataclass(frozen=True)
 class Job(Generic[Taken]):
     """A kind of state, with all that it needs except the data."""
 
-    state: State[Taken]
-    maker: BlockMaker
-    dims: tuple[Hashable, ...]
-    kept: tuple[bool, ...]
-    shape: tuple[int, ...]  # of the whole sample
-    warning_if_empty: str | None = None
-
-    @property
-    def groups(self) -> int:
-        return math.prod(self.maker.group_sizes)
-
-    @property
-    def whole(self) -> tuple[Hashable, ...]:
-        return self.state.whole
-
-    @property
-    def is_mergeable(self) -> bool:
-        return self.state.is_mergeable
-
-    @property
-    def counts_gaps(self) -> bool:
-        return self.state.counts_gaps
-
-    @property
-    def bytes_per_cell(self) -> int:
-        return 8 * self.state.lines
-
-    @property
-    def outputs(self) -> list[tuple[tuple[int, ...], type]]:
-        """For each output: its shape before the kept axes, and its type."""
-        return [((*o.shape, self.groups), o.dtype) for o in self.state.outputs.values()]
+    def __init__(self, sample: Sample, state: State[Taken]):
+        self.state, self.maker = state, BlockMaker(sample, state.uses_forecast)
+        self.dims, self.shape = tuple(sample.sizes), tuple(sample.sizes.values())
+        self.kept = tuple(dim not in sample.reduced for dim in self.dims)
+        self.groups, self.warning_if_empty = sample.result_shape[0], sample.warning_if_empty
+        self.whole, self.is_mergeable = state.whole, state.is_mergeable
+        self.counts_gaps, self.bytes_per_cell = state.counts_gaps, 8 * state.lines
+        # For each output: its shape before the kept axes, and its type.
+        self.outputs = [((*each.shape, self.groups), each.dtype) for each in state.outputs.values()]
 
     def results(self, sources: Sources, threads: int = 1) -> list[Array]:
         """The outputs. The state of all the cells never exists at once."""
         frame = self._frame_of(sources)
         order = self._order(_memory_order(sources[-1], len(self.dims)))
         in_memory = all(isinstance(source, np.ndarray) for source in sources)
-        cutting = Cutting(
-            frame, order, self._block_shape(frame, order, self.groups, in_memory, MOST_CELLS)
-        )
+        most = self._block_shape(frame, order, self.groups, in_memory, MOST_CELLS)
+        cutting = Cutting(frame, order, most)
         outputs = self._empty_outputs(frame)
         if not self.groups or not cutting.of_cells:
             return outputs
@@ -317,10 +264,11 @@ class Job(Generic[Taken]):
         count = min(SHARES // len(cutting.of_cells), len(cutting.of_steps), LARGEST_STATE // size)
         if count <= 1:
             in_threads(lambda c: write(c, added(c, cutting.of_steps)), cutting.of_cells, threads)
-            return self._warned(outputs)
-        shares = [cutting.of_steps[i::count] for i in range(count)]
-        for cells in cutting.of_cells:
-            write(cells, self._merged(in_threads(functools.partial(added, cells), shares, threads)))
+        else:  # too few cuts of the cells to keep the threads busy, so the steps are shared out
+            shares = [cutting.of_steps[i::count] for i in range(count)]
+            for cells in cutting.of_cells:
+                found = in_threads(functools.partial(added, cells), shares, threads)
+                write(cells, self._merged(found))
         return self._warned(outputs)
 
     def add(
@@ -400,11 +348,9 @@ class Job(Generic[Taken]):
         return self.groups > 1 and math.prod(itertools.compress(shape, self.kept)) >= FEWEST_CELLS
 
     def _groups_in(self, chunks: Sequence[Sources]) -> list[int]:
-        found: set[int] = set()
+        found, everything = set[int](), (slice(None),) * len(self.dims)
         for sources in chunks:
-            arrays = [
-                s[(slice(None),) * len(self.dims)] for s in sources[: len(self.maker.group_sizes)]
-            ]
+            arrays = [source[everything] for source in sources[: len(self.maker.group_sizes)]]
             found.update(np.unique(np.asarray(self.maker.labels(arrays))).tolist())
         return sorted(found - {-1})
 

@@ -75,21 +75,6 @@ def split_by_label(starts: Array, length: int, labels: Array, stride: int, runs:
 
 
 @kernel
-def keep_possible(
-    keep: Array, forecast: Array, observation: Array, table: Array, length: int, possible: Range
-) -> bool:
-    """Clear `keep` where a side is missing or impossible. Returns whether any was impossible."""
-    impossible = False
-    for row in table:
-        f, o, kept = forecast[row[0] :], observation[row[1] :], keep[row[-1] :][:length]
-        for i in range(kept.size):
-            usable = kept[i] & are_possible(f[i], o[i], possible)
-            impossible |= (kept[i] & seem_present(f[i], o[i])) ^ usable
-            kept[i] = usable
-    return impossible
-
-
-@kernel
 def find_faults(
     faults: Array,
     forecast: Array,
@@ -99,12 +84,13 @@ def find_faults(
     possible: Range,
     codes: tuple[np.uint8, ...],
 ) -> None:
-    """For each pair, the first of four `codes` that fits: its observation is missing, or is
-    impossible; its forecast is missing; or neither."""
+    """For each pair, the first of five `codes` that fits: its observation is missing, or is
+    impossible; its forecast is missing, or is impossible; it is sound."""
     for row in table:
         f, o, found = forecast[row[0] :], observation[row[1] :], faults[row[-1] :][:length]
         for i in range(found.size):
-            code = codes[3] if abs(f[i]) < _LARGEST else codes[2]
+            code = codes[4] if (f[i] >= possible[0]) & (f[i] <= possible[1]) else codes[3]
+            code = code if abs(f[i]) < _LARGEST else codes[2]
             code = code if (o[i] >= possible[0]) & (o[i] <= possible[1]) else codes[1]
             found[i] = code if abs(o[i]) < _LARGEST else codes[0]
 

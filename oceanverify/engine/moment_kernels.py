@@ -22,9 +22,15 @@ from oceanverify.engine.kernels import Range, are_possible, fill, label_end, see
 
 Array = np.ndarray
 Arrays = tuple[Array, ...]  # one operand's memory in each of some blocks
-Operands = tuple[Arrays, Arrays, Arrays, Arrays]  # forecast, observation, gate, second gate
-# Room for a tile: twice of bytes, then of the forecast's type, the observation's, the forecast's.
-Spare = tuple[Array, Array, Array, Array, Array]
+# What to update: the totals, the state, `factors`, `lines`, and the line of the peak or -1.
+# Statistic `s` is `factors[s, 0]` times the forecast plus `factors[s, 1]` times the observation.
+# `lines[s]` are the lines of its mean and of that of its size, or -1; each variance is on the next.
+# The peak is of the first statistic.
+Wanted = tuple[Array, Array, Array, Array, int]
+# How to stage a row: both gates, the bytes that each accepts, each operand's step along the row,
+# the possible range, and room for a tile (twice of bytes, then of each side, then of the forecast).
+Reading = tuple[tuple[Arrays, Arrays], Array, Array, Range, tuple[Array, ...]]
+Span = tuple[int, int, int]  # some staged values: where they start, how many, and their step
 
 # Columns of the table of rows, and of the steps along a row.
 FORECAST, OBSERVATION, GATE, SECOND_GATE, WEIGHTS, LABELS, CELL, BLOCK = range(8)
@@ -46,67 +52,58 @@ def _gather(into: Array, source: Array, start: int, stride: int, size: int) -> N
 
 
 @step
-def _apply_gate(
-    shut: Array, gate: Array, start: int, stride: int, accepted: Array, spare: Array
-) -> None:
-    """Set `shut` to -1 where a byte is not from `accepted[0]` to `accepted[1]` above that."""
-    lowest, span = accepted[0], accepted[1]
-    if stride:
-        _gather(spare, gate, start, stride, shut.size)
-        row = gate[start:] if stride == 1 else spare
-        for i in range(shut.size):
-            shut[i] |= -np.int8(np.uint8(row[i] - lowest) > span)
-    elif np.uint8(gate[start] - lowest) > span:
-        fill(shut, -1)
+def _apply_gates(reading: Reading, block: int, row: Array, first: int, size: int) -> None:
+    """Leave in the first spare tile 0 for the pairs that pass both gates, and -1 for the others."""
+    gates, accepted, steps, _, spare = reading
+    shut = spare[0][:size]
+    fill(shut, 0)
+    for k in range(len(gates)):
+        gate, stride, lowest, span = (
+            gates[k][block],
+            steps[GATE + k],
+            accepted[k, 0],
+            accepted[k, 1],
+        )
+        start = row[GATE + k] + first * stride
+        if stride:
+            _gather(spare[1], gate, start, stride, size)
+            own = gate[start:] if stride == 1 else spare[1]
+            for i in range(size):
+                shut[i] |= -np.int8(np.uint8(own[i] - lowest) > span)
+        elif np.uint8(gate[start] - lowest) > span:
+            fill(shut, -1)
 
 
 @step
 def _stage(
-    into: Array,
-    operands: Operands,
-    block: int,
-    row: Array,
-    steps: Array,
-    first: int,
-    spare: Spare,
-    accepted: Array,
-    factors: Array,
-    possible: Range,
+    into: Array, f: Array, o: Array, reading: Reading, row: Array, first: int, factors: Array
 ) -> bool:
-    """Stage a row from position `first`. Returns whether a pair seemed impossible."""
-    size, (shut, spare_gate, spare_f, spare_o, usable_f) = into.size, spare
-    fill(shut[:size], 0)
-    for k in range(2):
-        gate, stride = operands[GATE:][k][block], steps[GATE + k]
-        start = row[GATE + k] + first * stride
-        _apply_gate(shut[:size], gate, start, stride, accepted[k], spare_gate)
-    f, o = operands[FORECAST][block], operands[OBSERVATION][block]
+    """Stage a row from position `first`, behind its gates. True if a pair seemed impossible."""
+    _, _, steps, possible, (shut, _, spare_f, spare_o, usable_f) = reading
     at_f = row[FORECAST] + first * steps[FORECAST]
     at_o = row[OBSERVATION] + first * steps[OBSERVATION]
-    _gather(spare_f, f, at_f, steps[FORECAST], size)
-    _gather(spare_o, o, at_o, steps[OBSERVATION], size)
+    _gather(spare_f, f, at_f, steps[FORECAST], into.size)
+    _gather(spare_o, o, at_o, steps[OBSERVATION], into.size)
     f = f[at_f:] if steps[FORECAST] == 1 else spare_f
     o = o[at_o:] if steps[OBSERVATION] == 1 else spare_o
     # Two loops, since without float64 in it the first takes twice as many values at a time.
     impossible, of_forecast, of_observation = np.int32(0), factors[0], factors[1]
-    for i in range(size):
+    for i in range(into.size):
         value = f[i] + np.int32(shut[i]).view(np.float32)  # the bits of -1 are those of a NaN
         is_possible = are_possible(value, o[i], possible)
         impossible = np.int32(impossible + seem_present(value, o[i]) - is_possible)
         usable_f[i] = value if is_possible else np.float32(np.nan)
-    for i in range(size):
+    for i in range(into.size):
         into[i] = of_forecast * usable_f[i] + of_observation * o[i]
     return bool(impossible)
 
 
 @step
-def _stage_weights(scratch: Array, at: int, size: int, weights: Array, stride: int) -> None:
-    """Stage the weights of the values `at` a place: 0 if left out, as a missing weight makes it."""
-    values, staged = scratch[at:], scratch[_STAGED_WEIGHTS + at :][:size]
-    if stride == 0:
-        fill(staged, weights[0])
+def _stage_weights(scratch: Array, at: int, size: int, weights: Array, varies: bool) -> None:
+    """Stage the weights of the values `at` a place. A missing weight leaves its value out."""
+    values, staged = scratch[at:], scratch[_STAGED_WEIGHTS + at :]
     for i in range(size):
-        weight = weights[i] if stride else staged[i]
+        weight = weights[i if varies else 0]
         value = values[i] + (0.0 if weight < LARGEST_VALUE else np.nan)
         values[i], staged[i] = value, weight if value == value else 0.0
 
@@ -136,34 +133,26 @@ def _updated(
 
 
 @summing_step
-def _totals(
-    scratch: Array, at: int, count: int, stride: int, weights: Arrays | None
-) -> tuple[float, float, float]:
+def _totals(scratch: Array, some: Span, weights: Arrays | None) -> tuple[float, float, float]:
     """The number of some staged values, Σw and Σw²."""
     n = total = squared = 0.0
-    for k in range(count):
-        value = scratch[uint64(at + k * stride)]
+    for k in range(some[1]):
+        value = scratch[uint64(some[0] + k * some[2])]
         n += 1.0 if value == value else 0.0
         if weights is not None:
-            weight = scratch[uint64(_STAGED_WEIGHTS + at + k * stride)]
+            weight = scratch[uint64(_STAGED_WEIGHTS + some[0] + k * some[2])]
             total, squared = total + weight, squared + weight * weight
     return (n, n, n) if weights is None else (n, total, squared)
 
 
 @summing_step
 def _departures(
-    scratch: Array,
-    at: int,
-    count: int,
-    stride: int,
-    weights: Arrays | None,
-    absolute: bool,
-    shift: float,
+    scratch: Array, some: Span, weights: Arrays | None, absolute: bool, shift: float
 ) -> tuple[float, float]:
     """Σwd and Σwd² of some staged values, with d = value - `shift`."""
     plain = square = 0.0
-    for k in range(count):
-        value, weight = _staged(scratch, at + k * stride, weights, absolute)
+    for k in range(some[1]):
+        value, weight = _staged(scratch, some[0] + k * some[2], weights, absolute)
         departure = value - shift if value == value else 0.0
         plain += weight * departure
         square += weight * departure * departure
@@ -186,7 +175,7 @@ def _totals_across(
     """Add the staged rows to the totals, and leave in the scratch array what `_updated` needs."""
     counts, masses = totals[N, cell:], totals[N if weights is None else WEIGHT, cell:]
     for i in range(min(size, TILE)):  # the bound tells the compiler that lines do not overlap
-        n, total, squared = _totals(scratch, i, DEPTH, _PITCH, weights)
+        n, total, squared = _totals(scratch, (i, DEPTH, _PITCH), weights)
         before = masses[i]
         scratch[_BEFORE + i], scratch[_INVERSE + i] = before, 1 / (before + total)
         masses[i] = before + total
@@ -197,21 +186,14 @@ def _totals_across(
 
 @step
 def _series_across(
-    state: Array,
-    line: int,
-    cell: int,
-    size: int,
-    scratch: Array,
-    weights: Arrays | None,
-    absolute: bool,
+    means: Array, variances: Array, scratch: Array, weights: Arrays | None, absolute: bool
 ) -> None:
     """Add the staged rows to means and variances. An empty cell's shift is one of its values."""
-    means, variances = state[line, cell:], state[line + 1, cell:]
-    for i in range(size):
+    for i in range(means.size):
         before, mean, variance = scratch[_BEFORE + i], means[i], variances[i]
         largest = _largest_in_column(scratch, i, weights, absolute)
         shift = mean if before > 0 else largest
-        sums = _departures(scratch, i, DEPTH, _PITCH, weights, absolute, shift)
+        sums = _departures(scratch, (i, DEPTH, _PITCH), weights, absolute, shift)
         means[i], variances[i] = _updated(shift, variance, before, scratch[_INVERSE + i], sums)
 
 
@@ -221,34 +203,40 @@ def _higher(peak: float, size: float) -> float:
     return np.fmax(peak, size if size >= 0 else np.nan)
 
 
+@step
+def _update_across(
+    wanted: Wanted, s: int, cell: int, size: int, scratch: Array, weights: Arrays | None
+) -> None:
+    """Add the staged rows of statistic `s` to their cells."""
+    totals, state, _, lines, peak_line = wanted
+    if s == 0:
+        _totals_across(totals, cell, size, scratch, weights)
+        peaks = state[peak_line, cell:]
+        for i in range(size if peak_line >= 0 else 0):
+            peaks[i] = _higher(peaks[i], _largest_in_column(scratch, i, weights, True))
+    plain, sizes = state[lines[s, 0] :], state[lines[s, 1] :]
+    if lines[s, 0] >= 0:
+        _series_across(plain[0, cell:][:size], plain[1, cell:], scratch, weights, False)
+    if lines[s, 1] >= 0:
+        _series_across(sizes[0, cell:][:size], sizes[1, cell:], scratch, weights, True)
+
+
 @kernel
 def add_across(
-    totals: Array,
-    state: Array,
-    factors: Array,
-    lines: Array,
-    peak_line: int,
+    wanted: Wanted,
     forecast: Arrays,
     observation: Arrays,
-    gate: Arrays,
-    second_gate: Arrays,
     weights: Arrays | None,
+    reading: Reading,
     table: Array,
-    steps: Array,
     length: int,
-    accepted: Array,
-    possible: Range,
     scratch: Array,
-    spare: Spare,
 ) -> bool:
     """Add rows that run along kept dimensions. Rows of the same cells must be adjacent.
 
-    Statistic `s` is `factors[s, 0]` times the forecast plus `factors[s, 1]` times the observation.
-    `lines[s]` are the lines of the state with its mean and with that of its size, or -1; variances
-    are on the next lines. The peak is of the first statistic. Returns whether a pair seemed
-    impossible.
+    Returns whether a pair seemed impossible.
     """
-    operands, top, impossible = (forecast, observation, gate, second_gate), 0, False
+    factors, steps, top, impossible = wanted[2], reading[2], 0, False
     while top < len(table):
         count = 1
         while count < min(DEPTH, len(table) - top) and table[top + count, CELL] == table[top, CELL]:
@@ -257,35 +245,21 @@ def add_across(
             fill(scratch[k * _PITCH :][: min(length, TILE)], np.nan)
             fill(scratch[_STAGED_WEIGHTS + k * _PITCH :][: min(length, TILE)], 0.0)
         for first in range(0, length, TILE):
-            size, cell = min(TILE, length - first), table[top, CELL] + first
+            size = min(TILE, length - first)
             for s in range(len(factors)):
                 for k in range(count):
-                    row, into = table[top + k], scratch[k * _PITCH :][:size]
-                    impossible |= _stage(
-                        into,
-                        operands,
-                        row[BLOCK],
-                        row,
-                        steps,
-                        first,
-                        spare,
-                        accepted,
-                        factors[s],
-                        possible,
+                    row, into, block = (
+                        table[top + k],
+                        scratch[k * _PITCH :][:size],
+                        table[top + k, BLOCK],
                     )
+                    _apply_gates(reading, block, row, first, size)
+                    sides = forecast[block], observation[block]
+                    impossible |= _stage(into, *sides, reading, row, first, factors[s])
                     if weights is not None:
-                        own = weights[row[BLOCK]][row[WEIGHTS] + first * steps[WEIGHTS] :]
-                        _stage_weights(scratch, k * _PITCH, size, own, steps[WEIGHTS])
-                if s == 0:
-                    _totals_across(totals, cell, size, scratch, weights)
-                if s == 0 and peak_line >= 0:
-                    peaks = state[peak_line, cell:]
-                    for i in range(size):
-                        peaks[i] = _higher(peaks[i], _largest_in_column(scratch, i, weights, True))
-                if lines[s, 0] >= 0:
-                    _series_across(state, lines[s, 0], cell, size, scratch, weights, False)
-                if lines[s, 1] >= 0:
-                    _series_across(state, lines[s, 1], cell, size, scratch, weights, True)
+                        own = weights[block][row[WEIGHTS] + first * steps[WEIGHTS] :]
+                        _stage_weights(scratch, k * _PITCH, size, own, steps[WEIGHTS] != 0)
+                _update_across(wanted, s, table[top, CELL] + first, size, scratch, weights)
         top += count
     return impossible
 
@@ -302,19 +276,16 @@ def _largest_in_run(scratch: Array, at: int, count: int, weights: Arrays | None)
 
 @step
 def _add_run(
-    totals: Array,
-    state: Array,
-    lines: Array,
-    peak_line: int,
+    wanted: Wanted,
     cell: int,
     scratch: Array,
-    left: int,
-    count: int,
+    run: tuple[int, int],
     weights: Arrays | None,
     scale: float,
 ) -> None:
-    """Add some staged values to one cell. Their weights are multiplied by `scale`."""
-    n, total, squared = _totals(scratch, left, count, 1, weights)
+    """Add a run of staged values (its start and size) to one cell, with weights times `scale`."""
+    (totals, state, _, lines, peak_line), (left, count) = wanted, run
+    n, total, squared = _totals(scratch, (left, count, 1), weights)
     before = totals[N if len(totals) == 1 else WEIGHT, cell]
     totals[N, cell] += n
     if not total * scale > 0:
@@ -335,7 +306,7 @@ def _add_run(
             shift = _staged(scratch, at + i, weights, absolute)[0]
             if shift == shift:
                 break
-        plain, square = _departures(scratch, at, count, 1, weights, absolute, shift)
+        plain, square = _departures(scratch, (at, count, 1), weights, absolute, shift)
         state[line, cell], state[line + 1, cell] = _updated(
             shift, state[line + 1, cell], before, inverse, (plain * scale, square * scale)
         )
@@ -343,23 +314,14 @@ def _add_run(
 
 @kernel
 def add_along(
-    totals: Array,
-    state: Array,
-    factors: Array,
-    lines: Array,
-    peak_line: int,
+    wanted: Wanted,
     forecast: Arrays,
     observation: Arrays,
-    gate: Arrays,
-    second_gate: Arrays,
     weights: Arrays | None,
+    reading: Reading,
     table: Array,
-    steps: Array,
     length: int,
-    accepted: Array,
-    possible: Range,
     scratch: Array,
-    spare: Spare,
     labels: Array,
     cells_per_label: int,
 ) -> bool:
@@ -367,36 +329,31 @@ def add_along(
 
     A negative label leaves its values out.
     """
-    operands, impossible = (forecast, observation, gate, second_gate), False
-    tiles = -(-length // TILE)
+    factors, steps, tiles, impossible = wanted[2], reading[2], -(-length // TILE), False
     for turn in range(len(table) * tiles):
         # Rows whose values alternate in memory take turns, so that the memory is read only once.
-        row = table[turn % len(table) if steps[FORECAST] > 1 else turn // tiles]
-        first = TILE * (turn // len(table) if steps[FORECAST] > 1 else turn % tiles)
-        size, start = min(TILE, length - first), row[LABELS] + first * steps[LABELS]
+        r, tile = divmod(turn, len(table))[::-1] if steps[FORECAST] > 1 else divmod(turn, tiles)
+        row, first, size = table[r], tile * TILE, min(TILE, length - tile * TILE)
+        start, scale = row[LABELS] + first * steps[LABELS], 1.0
         if labels[start] < 0 and label_end(labels, start, steps[LABELS], 0, size) == size:
             continue
-        scale = 1.0
+        _apply_gates(reading, 0, row, first, size)
         for s in range(len(factors)):
             into = scratch[s * _PITCH :][:size]
-            impossible |= _stage(
-                into, operands, 0, row, steps, first, spare, accepted, factors[s], possible
-            )
-            if weights is not None:
-                own = weights[0][row[WEIGHTS] + first * steps[WEIGHTS] :]
-                if steps[WEIGHTS]:
-                    _stage_weights(scratch, s * _PITCH, size, own, 1)
-                else:  # one weight for the row, as area has on a regular grid
-                    scale = own[0]
+            impossible |= _stage(into, forecast[0], observation[0], reading, row, first, factors[s])
+            if weights is not None and steps[WEIGHTS]:
+                _stage_weights(scratch, s * _PITCH, size, weights[0][row[WEIGHTS] + first :], True)
+            elif weights is not None:  # one weight for the row, as area has on a regular grid
+                scale = weights[0][row[WEIGHTS]]
         left = 0 if scale < LARGEST_VALUE else size
         while left < size:
             label = labels[uint64(start + left * steps[LABELS])]
             right = label_end(labels, start, steps[LABELS], left, size)
-            run = row[CELL] + label * cells_per_label, scratch, left, right - left
+            cell, run = row[CELL] + label * cells_per_label, (left, right - left)
             if label >= 0 and weights is not None and steps[WEIGHTS]:
-                _add_run(totals, state, lines, peak_line, *run, weights, scale)
+                _add_run(wanted, cell, scratch, run, weights, scale)
             elif label >= 0:
-                _add_run(totals, state, lines, peak_line, *run, None, scale)
+                _add_run(wanted, cell, scratch, run, None, scale)
             left = right
     return impossible
 
@@ -414,10 +371,8 @@ def _merge_neighbours(
         for i in range(size):
             mean, variance, new_mean = means[i], variances[i], new_means[i]
             shift = mean if have[i] > more[i] else new_mean  # that of the heavier side
-            own, new = (
-                _about(shift, mean, variance, have[i]),
-                _about(shift, new_mean, new_variances[i], more[i]),
-            )
+            own = _about(shift, mean, variance, have[i])
+            new = _about(shift, new_mean, new_variances[i], more[i])
             sums = own[0] + new[0], own[1] + new[1]
             means[i], variances[i] = _updated(shift, 0.0, 0.0, 1 / (have[i] + more[i]), sums)
     for line in range(first_peak, len(into)):

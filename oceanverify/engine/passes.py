@@ -50,25 +50,14 @@ LATER_REASONS = ("excluded", "impossible", "repeated")  # which format 1 need no
 
 def reduce(sample: Sample, state: State[Taken]) -> dict[str, Cells]:
     """Each output of a state, with the shape (*its own axes, groups, *kept dimensions)."""
-    dims = tuple(sample.sizes)
-    kept = tuple(dim not in sample.reduced for dim in dims)
-    shape = tuple(sample.sizes.values())
-    job = Job(
-        state,
-        BlockMaker.of(sample, state.uses_forecast),
-        dims,
-        kept,
-        shape,
-        sample.warning_if_empty,
-    )
-    pairs = math.prod(shape)
+    job, pairs = Job(sample, state), math.prod(sample.sizes.values())
     if sample.is_lazy and pairs:
         from oceanverify.chunks.folding import fold_chunks
 
         outputs = fold_chunks(_lazy_operands(sample), job)
     else:
         threads = chunks.thread_count() if pairs * (sample.members or 1) > WORTH_THREADS else 1
-        outputs = job.results([_source(each, dims) for each in sample.variables()], threads)
+        outputs = job.results([_source(each, job.dims) for each in sample.variables()], threads)
     return dict(zip(state.outputs, outputs, strict=True))
 
 
@@ -355,14 +344,14 @@ def per_pair(sample: Sample, function: Callable[[Block], Array], dtype: DTypeLik
         assert sample.sides is not None
         ensemble = variables.pop()
         variables += [ensemble[{sample.sides.member_dim: i}] for i in range(sample.members)]
-    task = partial(_on_block, function, BlockMaker.of(sample))
+    task = partial(_on_block, function, BlockMaker(sample))
     return in_order(elementwise(task, *variables, dtype=dtype), dims)
 
 
 def _for_each_pair(sample: Sample, by_group: xr.Variable) -> xr.Variable:
     if not sample.groupings:
         return by_group[{GROUP: 0}]
-    numbers = partial(_group_numbers, BlockMaker.of(sample))
+    numbers = partial(_group_numbers, BlockMaker(sample))
     labels = elementwise(numbers, *(each.labels for each in sample.groupings), dtype=np.int32)
     return by_group[{GROUP: chunks.load_coordinate(labels).load()}]
 

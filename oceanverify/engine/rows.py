@@ -9,20 +9,20 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 from types import CodeType
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 
 from oceanverify.compiled import flat_memory, kernel
 from oceanverify.engine import kernels, moment_kernels
 from oceanverify.engine.blocks import Block, Gate, Range, Rows, all_of, as_float
-from oceanverify.engine.moment_kernels import BLOCK, CELL, DEPTH, LABELS, TILE, WEIGHTS
+from oceanverify.engine.moment_kernels import BLOCK, CELL, DEPTH, LABELS, TILE, WEIGHTS, Wanted
 
 Array = np.ndarray
 Strides = tuple[tuple[int, ...], ...]
 _SHORT_ROW = 16  # values; rather than so few, a row runs along an axis that is not the last
 _OPEN_GATE = Gate(np.ones((), bool), "none")
-_ONE_GROUP = np.zeros((), np.int32)
+_ZERO = np.zeros((), np.int32)  # stands in for labels or weights, if there are none
 
 
 class _Layout(NamedTuple):
@@ -126,33 +126,10 @@ class _Scratch(threading.local):
     def __init__(self) -> None:
         memory = np.zeros(moment_kernels.SCRATCH_SIZE + 5 * TILE + 8)
         self.values = memory[-memory.ctypes.data % 64 // 8 :]
-        self._tiles = self.values[moment_kernels.SCRATCH_SIZE :][: 5 * TILE].reshape(5, TILE)
-
-    def spare(self, forecast: Array, observation: Array) -> moment_kernels.Spare:
-        types = np.int8, np.uint8, forecast.dtype, observation.dtype, forecast.dtype
-        return cast(moment_kernels.Spare, tuple(map(np.ndarray.view, self._tiles, types)))
+        self.tiles = list(self.values[moment_kernels.SCRATCH_SIZE :][: 5 * TILE].reshape(5, TILE))
 
 
 _scratch = _Scratch()
-
-
-class Wanted(NamedTuple):
-    """Which moments one reading of a block updates. See `moment_kernels.add_across`."""
-
-    factors: Array
-    lines: Array
-    peak_line: int = -1
-
-
-def add_moments(totals: Array, state: Array, wanted: Wanted, blocks: Sequence[Block]) -> None:
-    """Add up to `DEPTH` blocks, which share their cells, to some totals and lines of a state."""
-    prepared = [_for_moments(block) for block in blocks if 0 not in block.shape]
-    for _, group in itertools.groupby(prepared, lambda each: each.kind):
-        alike = list(group)
-        for some in [alike] if alike[0].layout.across else [[each] for each in alike]:
-            if _add_alike(totals, state, wanted, some):
-                for each in some:
-                    each.block.on_impossible()
 
 
 class _Prepared(NamedTuple):
@@ -160,57 +137,55 @@ class _Prepared(NamedTuple):
 
     block: Block
     layout: _Layout
-    accepted: Array  # for both gates
+    accepted: tuple[tuple[int, int], ...]  # by each gate: the lowest byte, and the span above it
 
     @property
     def kind(self) -> tuple[object, ...]:
         """What all the blocks of one call must share."""
-        layout, types = self.layout, (flat.dtype for flat in self.layout.flat)
-        return (
-            layout.steps.tobytes(),
-            layout.length,
-            self.accepted.tobytes(),
-            self.block.is_one_sided,
-            *types,
-        )
+        steps, types = self.layout.steps.tobytes(), (flat.dtype for flat in self.layout.flat)
+        return steps, self.layout.length, self.accepted, self.block.is_one_sided, *types
 
 
-def _for_moments(block: Block) -> _Prepared:
-    forecast, observation = as_float(block.forecast), as_float(block.observation)
+def add_moments(wanted: Wanted, blocks: Sequence[Block]) -> None:
+    """Add up to `DEPTH` blocks, which share their cells, to the moments that are wanted."""
+    for _, group in itertools.groupby(map(_prepared, blocks), lambda each: each.kind):
+        alike = list(group)
+        for some in [alike] if alike[0].layout.across else [[each] for each in alike]:
+            for each in some if _add_alike(wanted, some) else ():
+                each.block.on_impossible()
+
+
+def _prepared(block: Block) -> _Prepared:
+    forecast = as_float(block.forecast)
+    # The forecast stands in for a single zero, which would have to be spread along each row.
+    observation = forecast if block.is_one_sided else as_float(block.observation)
     # The loops test two gates, so all but the largest are combined.
     gates = sorted(block.gates, key=lambda gate: -gate.values.size)
     if len(gates) > 2:
         gates = [gates[0], Gate(all_of([gate.passes() for gate in gates[1:]]), "several")]
     gates = [*gates, _OPEN_GATE, _OPEN_GATE][:2]
-    operands = [
-        *(forecast, forecast if block.is_one_sided else observation),  # contiguous, so quicker
-        *(gate.values.view(np.uint8) for gate in gates),
-        _ONE_GROUP if block.weights is None else block.weights,  # unused, if there are none
-        _ONE_GROUP if block.labels is None else block.labels,
-    ]
+    operands = [forecast, observation, *(gate.values.view(np.uint8) for gate in gates)]
+    operands += [_ZERO if each is None else each for each in (block.weights, block.labels)]
     layout = _lay_out(operands, block.shape, block.kept, unstrided=[WEIGHTS], labelled=True)
-    accepted = np.array([(gate.lowest, gate.span) for gate in gates], np.uint8)
-    return _Prepared(block, layout, accepted)
+    return _Prepared(block, layout, tuple((gate.lowest, gate.span) for gate in gates))
 
 
-def _add_alike(totals: Array, state: Array, wanted: Wanted, alike: Sequence[_Prepared]) -> bool:
+def _add_alike(wanted: Wanted, alike: Sequence[_Prepared]) -> bool:
     """Returns whether a pair seemed impossible."""
     block, layout, accepted = alike[0]
-    cells = math.prod(block.kept_shape)
-    if block.is_one_sided:  # half of each copy, since zero times an infinite value is NaN
-        wanted = wanted._replace(factors=wanted.factors[:, :1].repeat(2, axis=1) / 2)
+    if block.is_one_sided:  # half of each, since zero times an infinite value would be NaN
+        wanted = *wanted[:2], wanted[2][:, :1].repeat(2, axis=1) / 2, *wanted[3:]
     # Tuples of one length, so that one compiled version serves.
     padded = [*alike, *[alike[0]] * (DEPTH - len(alike))] if layout.across else alike
-    *operands, weights, labels = zip(*(each.layout.flat for each in padded), strict=True)
-    arguments = (
-        *(totals, state, *wanted, *operands, None if block.weights is None else weights),
-        _rows_by_cell(alike, cells) if layout.across else layout.table,
-        *(layout.steps, layout.length, accepted, block.possible, _scratch.values),
-        _scratch.spare(*layout.flat[:2]),
-    )
+    f, o, *gates, weights, labels = zip(*(each.layout.flat for each in padded), strict=True)
+    types = np.int8, np.uint8, f[0].dtype, o[0].dtype, f[0].dtype
+    spare = tuple(map(np.ndarray.view, _scratch.tiles, types))
+    reading = tuple(gates), np.array(accepted, np.uint8), layout.steps, block.possible, spare
+    given = wanted, f, o, None if block.weights is None else weights, reading
+    room, cells = (layout.length, _scratch.values), math.prod(block.kept_shape)
     if layout.across:
-        return moment_kernels.add_across(*arguments)
-    return moment_kernels.add_along(*arguments, labels[0], cells)
+        return moment_kernels.add_across(*given, _rows_by_cell(alike, cells), *room)
+    return moment_kernels.add_along(*given, layout.table, *room, labels[0], cells)
 
 
 def _rows_by_cell(alike: Sequence[_Prepared], cells: int) -> Array:
@@ -233,7 +208,7 @@ def _rows_by_cell(alike: Sequence[_Prepared], cells: int) -> Array:
 def rows_of(block: Block, arrays: Sequence[Array], usable: Array, weights: Array) -> Rows:
     """See `Block.rows`."""
     count = len(arrays)
-    operands = [*arrays, usable, weights, _ONE_GROUP if block.labels is None else block.labels]
+    operands = [*arrays, usable, weights, _ZERO if block.labels is None else block.labels]
     laid = _lay_out(operands, block.shape, block.kept, count + 1, [count + 1], labelled=True)
     table, steps = laid.table, laid.steps
     if block.labels is None:
@@ -249,21 +224,13 @@ def rows_of(block: Block, arrays: Sequence[Array], usable: Array, weights: Array
     return Rows(laid.flat[:count], *laid.flat[-3:-1], table, laid.across, vary, laid.member_step)
 
 
-def keep_possible(keep: Array, block: Block) -> bool:
-    """Clear `keep` where a side is missing or impossible. Returns whether any was impossible."""
-    if not keep.size:
-        return False
-    laid = _pair_by_pair(block.shape, as_float(block.forecast), as_float(block.observation))
-    rows = *laid.flat, laid.table, laid.length
-    return kernels.keep_possible(keep.reshape(-1), *rows, block.possible)
-
-
-def find_faults(block: Block, forecast: Array, observation: Array, codes: Sequence[int]) -> Array:
+def find_faults(block: Block, codes: Sequence[int]) -> Array:
     """A byte for each pair; see `kernels.find_faults`."""
     faults = np.empty(block.shape, np.uint8)
-    laid = _pair_by_pair(block.shape, as_float(forecast), as_float(observation))
-    rows = *laid.flat, laid.table, laid.length
-    kernels.find_faults(faults.reshape(-1), *rows, block.possible, tuple(map(np.uint8, codes)))
+    if faults.size:
+        laid = _pair_by_pair(block.shape, as_float(block.forecast), as_float(block.observation))
+        rows = *laid.flat, laid.table, laid.length
+        kernels.find_faults(faults.reshape(-1), *rows, block.possible, tuple(map(np.uint8, codes)))
     return faults
 
 
@@ -271,9 +238,7 @@ def mean_of_members(members: Array, possible: Range) -> Array:
     """Along the first axis, in float64, skipping those that are missing."""
     means = np.empty(members.shape[1:])
     if means.size:
-        laid = _pair_by_pair(
-            means.shape, as_float(members[::-1] if members.strides[0] < 0 else members)
-        )
+        laid = _pair_by_pair(means.shape, as_float(members[:: np.sign(members.strides[0]) or 1]))
         rows = *laid.flat, laid.table, laid.length, len(members), laid.member_step
         kernels.mean_of_members(means.reshape(-1), *rows, possible)
     return means

@@ -151,6 +151,13 @@ class MomentState(_OfMoments[Block]):
     def _functions(self) -> list[Statistic]:
         return [each for each in self.contents.statistics if each not in _LINEAR]
 
+    @cached_property
+    def _readings(self) -> list[list[Statistic]]:
+        """The error and both sides share one reading of a block; other statistics need one each."""
+        asked = {*self.contents.statistics, *[ERROR] * self.contents.peak} or {ERROR}  # to count
+        linear = [each for each in _LINEAR if each in asked]
+        return [[each] for each in self._functions] + [linear] * bool(linear)
+
     @property
     def block_values(self) -> int:  # type: ignore[override]
         """Temporaries must stay in cache: NumPy makes many, a compiled function one."""
@@ -178,36 +185,29 @@ class MomentState(_OfMoments[Block]):
             self._add_moments(values, waiting)
 
     def _add_moments(self, values: Array, blocks: Sequence[Block]) -> None:
-        """One reading of the blocks serves the error and both sides; others need one each."""
-        from oceanverify.engine.rows import Wanted, add_moments
+        from oceanverify.engine.rows import add_moments
 
-        contents, functions = self.contents, self._functions
-        totals = values[: 3 if contents.setting.weighted else 1]
-        has_linear = contents.peak or len(functions) < len(contents.statistics) or not functions
-        wide = [] if all(each.compiled for each in functions) else list(map(_widened, blocks))
-        for each in functions:
-            own = [_values_of(each, block) for block in (blocks if each.compiled else wide)]
-            # Each reading must see the totals as they were, so all but the last work on a copy.
-            is_last = each is functions[-1] and not has_linear
-            wanted = Wanted(np.array([_LINEAR[ERROR]]), self._lines_of([each]))
-            add_moments(totals if is_last else totals.copy(), values, wanted, own)
-        if has_linear:
-            linear = [each for each in _LINEAR if each in contents.statistics]
-            linear = (
-                [ERROR, *linear]
-                if ERROR not in linear and (contents.peak or not linear)
-                else linear
+        totals, lines = (
+            values[: 3 if self.contents.setting.weighted else 1],
+            self.contents.mean_lines,
+        )
+        is_compiled = all(each.compiled for each in self._functions)
+        wide = [] if is_compiled else list(map(_widened, blocks))
+        for statistics in self._readings:
+            first, own = statistics[0], blocks
+            if first not in _LINEAR:
+                own = [_values_of(first, block) for block in (blocks if first.compiled else wide)]
+            wanted = (
+                # Each reading must see the totals as they were, so all but the last work on a copy.
+                totals if statistics is self._readings[-1] else totals.copy(),
+                values,
+                np.array([_LINEAR.get(each, _LINEAR[ERROR]) for each in statistics]),
+                np.array(
+                    [[lines.get((s, size), -1) for size in (False, True)] for s in statistics]
+                ),
+                self.lines - 1 if self.contents.peak and first == ERROR else -1,
             )
-            factors = np.array([_LINEAR[each] for each in linear])
-            wanted = Wanted(
-                factors, self._lines_of(linear), self.lines - 1 if contents.peak else -1
-            )
-            add_moments(totals, values, wanted, blocks)
-
-    def _lines_of(self, statistics: Sequence[Statistic]) -> Array:
-        """For each, the lines of its mean and of that of its size; -1 if that is not wanted."""
-        lines = self.contents.mean_lines
-        return np.array([[lines.get((s, size), -1) for size in (False, True)] for s in statistics])
+            add_moments(wanted, own)
 
     def _add_sums(self, tally: Tally, sums: Array, block: Block) -> None:
         statistic = tally.statistic

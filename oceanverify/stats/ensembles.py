@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.units import is_present
-from oceanverify.engine.blocks import Block
+from oceanverify.engine.blocks import Block, as_float
 from oceanverify.engine.moments import Moments, Summed
 from oceanverify.engine.sample import Sample
 from oceanverify.stats.decompositions import observation_sigma
@@ -46,10 +46,10 @@ def _flat_members(block: Block) -> tuple[Array, int, int]:
     return *block.member_rows(), len(_members(block))
 
 
-def _to_dress(block: Block) -> tuple[Array, int, int, Array, Array]:
-    """The members, the observations and their errors, as the kernels take them."""
-    sigma = observation_sigma(block)
-    return *_flat_members(block), block.flat(block.observation), block.flat(sigma)
+def _to_dress(block: Block) -> tuple[Array, int, int, tuple[Array, ...]]:
+    """The members, and the observations with their errors and places, as the kernels take them."""
+    observed = block.flat(as_float(block.observation)), block.flat(observation_sigma(block))
+    return *_flat_members(block), (*observed, *_places(block))
 
 
 def _places(block: Block) -> list[Array]:
@@ -77,7 +77,7 @@ class Distances(_OfMembers):
             if kernels.add_crps(*rows.arrays, *rows.placing, *ensemble, sums):
                 block.on_impossible()
         else:
-            kernels.add_dressed_crps(*_to_dress(block), *_places(block), sums)
+            kernels.add_dressed_crps(*_to_dress(block), sums)
 
 
 @metric("Continuous ranked probability score")
@@ -155,7 +155,7 @@ class Ranks(_OfMembers):
             positions = kernels.positions_among(*_flat_members(block), observation, places[0])
             kernels.add_ranks(positions, *places, sums[0])
         else:
-            kernels.add_dressed_ranks(*_to_dress(block), *_places(block), sums[0])
+            kernels.add_dressed_ranks(*_to_dress(block), sums[0])
 
 
 @metric("Share of observations", NONE, None, limits=(0, 1))

@@ -16,6 +16,7 @@ from oceanverify.engine.blocks import CELL, LENGTH, USABLE, WEIGHTS
 from oceanverify.engine.kernels import fill
 
 Array = np.ndarray
+Dressed = tuple[Array, ...]  # each pair's observation, its error, use, weight and cell
 _TILE = 128  # pairs; 50 members of these fit in the nearest cache
 _ZERO = cast(float, np.float32(0))  # adding it leaves float32 as it is
 _LARGEST = np.float32(LARGEST_VALUE)  # in float64 it would widen every comparison
@@ -183,19 +184,9 @@ def _add_distances(
 
 
 @kernel
-def add_dressed_crps(
-    members: Array,
-    stride: int,
-    size: int,
-    observation: Array,
-    sigma: Array,
-    usable: Array,
-    weights: Array,
-    cells: Array,
-    sums: Array,
-) -> None:
+def add_dressed_crps(members: Array, stride: int, size: int, pairs: Dressed, sums: Array) -> None:
     """As `add_crps`, but expected over Gaussian noise of `sigma` added to each member."""
-    x = np.empty(size)
+    (observation, sigma, usable, weights, cells), x = pairs, np.empty(size)
     for i in np.flatnonzero(usable):
         count, to_observed, between = _gather(members[i:], stride, size, x), 0.0, 0.0
         for j in range(count):
@@ -292,18 +283,9 @@ def _share(first: int, last: int, count: int, weight: float, bins: Array) -> Non
 
 
 @kernel
-def add_dressed_ranks(
-    members: Array,
-    stride: int,
-    size: int,
-    observation: Array,
-    sigma: Array,
-    usable: Array,
-    weights: Array,
-    cells: Array,
-    sums: Array,
-) -> None:
+def add_dressed_ranks(members: Array, stride: int, size: int, pairs: Dressed, sums: Array) -> None:
     """Add the chance of each rank, when Gaussian noise of `sigma` is added to each member."""
+    observation, sigma, usable, weights, cells = pairs
     x, chance = np.empty(size), np.empty(size + 1)
     for i in np.flatnonzero(usable):
         count, y = _gather(members[i:], stride, size, x), observation[i]

@@ -159,16 +159,6 @@ def count_digits(
             column[digits[j] + uint64(1)] += amounts[j]
 
 
-@kernel
-def count_finite(ranked: Array, counts: Array) -> None:
-    """For each sorted row, how many values come before its infinities and NaN."""
-    for row in range(len(ranked)):
-        count = 0
-        for i in range(ranked.shape[1]):
-            count += ranked[row, i] < np.inf
-        counts[row] = count
-
-
 @summing_step
 def _departures(
     a: Array, b: Array, weights: Array, varies: bool, centre: float

@@ -97,10 +97,8 @@ def _targets(q: float, total: Array, weighted: bool) -> tuple[Array, Array, Arra
 def _by_sorting(levels: Sequence[float], values: Array, weights: Array | None) -> list[Array]:
     rows = np.arange(len(values))
     if weights is None:
-        from oceanverify.stats.kernels import count_finite  # loads Numba
-
-        values, total = sorted_rows(values), np.empty(len(values), np.intp)
-        count_finite(values, total)
+        values = sorted_rows(values)
+        total = (values < np.inf).sum(axis=1, dtype=np.int32)
     else:
         values, cumulative = sorted_with_weights(values, weights)
         total = cumulative[:, -1]

@@ -297,6 +297,7 @@ def test_the_same_on_a_cluster_of_processes(flagged, monkeypatch):
     distributed = pytest.importorskip("distributed")
     pairs, options = flagged
     points = pairs.observation.isel(time=slice(3)).stack(obs=list(pairs.dims)).reset_index("obs")
+    expected_results = everything(pairs, **options)  # first, so that workers need not compile
     settings = {
         "n_workers": 2,
         "threads_per_worker": 1,
@@ -310,7 +311,7 @@ def test_the_same_on_a_cluster_of_processes(flagged, monkeypatch):
         found = [result.compute() for result in everything(pairs.chunk(time=7, lon=5), **options)]
         persisted = pairs.chunk(time=7).persist().verify.mae(debias=True).compute()
         matched = ov.pair(pairs.forecast.chunk(time=2), points).verify.summary().compute()
-    for result, expected in zip(found, everything(pairs, **options), strict=True):
+    for result, expected in zip(found, expected_results, strict=True):
         xr.testing.assert_allclose(result, expected, rtol=1e-9)
     xr.testing.assert_allclose(persisted, pairs.verify.mae(debias=True))
     xr.testing.assert_allclose(matched, pairs.isel(time=slice(3)).verify.summary(qc=False))

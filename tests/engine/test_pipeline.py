@@ -204,6 +204,11 @@ def test_qc_that_leaves_nothing_says_so():
     pairs = grid().assign(quality_level=lambda p: xr.ones_like(p.observation, "i1").drop_attrs())
     with pytest.warns(UserWarning, match=r"QC \(quality_level in .*\) rejected"):
         assert pairs.verify.rmse().isnull()
+    lazy = pairs.chunk(time=5).verify.summary(dim="time")
+    with pytest.warns(UserWarning, match=r"No pair is left.*QC \(quality_level in"):
+        lazy.rmse.compute()
+    pairs["quality_level"][:5] = 5  # some days with no pair are no cause for a warning
+    assert pairs.chunk(time=5).verify.rmse(["lat", "lon"]).count() == 5
 
 
 def test_a_screen_keeps_the_sample_shared():
@@ -386,6 +391,19 @@ def test_chunks_are_not_held_along_a_record_or_between_passes(metric, passes, mo
     np.testing.assert_allclose(found.compute(scheduler="synchronous"), expected)
     assert source.reads == 200 * passes
     assert source.most <= 16
+
+
+def test_the_days_between_weekly_runs_get_no_tasks():
+    days = pd.date_range("2021-01-01", periods=70)
+    coords = {"init": days[::7], "lead": pd.to_timedelta([0, 1], "D"), "lat": [0, 1.0]}
+    runs = xr.DataArray(np.arange(40.0).reshape(10, 2, 2), coords)
+    observed = xr.DataArray(np.ones((70, 2)), {"time": days, "lat": [0, 1.0]})
+    pairs = ov.pair(runs.chunk(init=1, lead=1), observed.chunk(time=1))
+    results = pairs.verify.bias(), pairs.verify.counts().total
+    np.testing.assert_allclose(results[0], runs.mean(["init", "lat"]) - 1)
+    assert (results[1] == pairs.observation.size).all()
+    scoring, counting = (len(dask.optimize(each.data)[0].dask) for each in results)
+    assert scoring < counting / 3
 
 
 def test_lazy_points_are_scored_and_compared_as_loaded_ones():
