@@ -1,32 +1,32 @@
 """Depths that are easy to overlook, without which deep values would be scored at the surface."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from oceanverify.cf.quantity_table import identify
-from oceanverify.cf.units import standard_spelling
+from oceanverify.cf.units import conversion, find_conversion, standard_spelling, units_of
 from oceanverify.description import QUANTITIES, SURFACE_LAYER, axis_kind, is_pressure
 from oceanverify.description.axes import claim_of
 from oceanverify.io.point_axes import AXES, DOUBTFUL
 from oceanverify.io.samples import Variables, is_empty, is_ragged, is_text
-from oceanverify.io.station import Station
+from oceanverify.io.station import SENSOR_DEPTH, Station
 from oceanverify.io.tables.layout import plain
 from oceanverify.qc import Ownership, is_flag
 
 ABOVE_BED = r"(above|from|off)_(the_)?(sea_?)?(bed|floor|bottom)"
 FROM_SENSOR = r"(above|below|from|to)_(the_)?(sensor|instrument|transducer|adcp)"
-# `water_depth` is that of the bed, and `depth_water` is PANGAEA's name for that of the sample.
-SENSOR_DEPTHS = (
-    r"((sensor|instrument|sampl(e|ing)|measurement|obs(ervation)?|nominal|drogue|ctd)_?dep(th)?"
-    r"|depth(_water|_below_\w*surface|_of_(the_)?(sensor|sample|measurement|observation))?)(_m)?"
-)
 WATER_PRESSURE = r"(?!.*(err|air|atm|baro)).*(pres|prs|prd)"
-MAYBE_DEPTH = r"dep(?!lo|ar|os|en)|prs|prd"
 OTHER_DEPTHS = r"bath|bot|bed|floor|water_?dep|total|topo|mix|layer|therm|secchi|max|min|err|std"
-METRES_IN_NAME = r"(.+?)[_ @]+(?:at[_ ])?(\d+(?:\.\d+)?)[_ ]?m"
+MAYBE_DEPTH = rf"(?!.*({OTHER_DEPTHS}|site|station)).*(dep(?!lo|ar|os|en)|prs|prd)"
+OTHER_LENGTHS = r"dist|vis|accur|uncert|radius|length|range|north|east|wave|wind|(^|_)[xy](_|$)"
+DEPTH_IN_NAME = r"(.+?)[_ @]+(?:at[_ ])?(\d+(?:\.\d+)?)[_ ]?(m|ft)"
+LOWEST_AIR_PRESSURE, HIGHEST_AIR_PRESSURE = 850, 1100  # hPa
+SAME_DEPTH = 2.0
+"""Metres by which two statements of one sensor's depth may differ."""
 STATED = "stated_depth"
 
 
@@ -41,7 +41,9 @@ def from_surface(variables: Variables) -> Variables:
             variables[name].attrs["coordinates"] = own
         variables |= {"DEPTH": _as_depth(sensor - bins, sensor.attrs), STATED: sensor}
     for name, level in list(variables.items()):
-        if level.dtype.kind not in "fiu" or not _is_in_metres(level):
+        if _may_be_of_air(name, level):
+            variables[name] = _as_unknown_levels(level, "dbar or hPa")
+        if not _is_in_metres(level):
             continue
         is_dimension, kind = level.dims == (name,), axis_kind(name, level)
         is_above_bed = _is_above_bed(name, level)
@@ -54,26 +56,35 @@ def from_surface(variables: Variables) -> Variables:
     return variables
 
 
-def with_unusual_verticals(variables: Variables) -> Variables:
+def _may_be_of_air(name: str, level: xr.Variable) -> bool:
+    """A buoy's `pressure` of 1013, with no units, would put it at 1000 m."""
+    is_bare = level.dtype.kind in "fiu" and not level.attrs.keys() & {"units", "standard_name"}
+    if not (is_bare and is_pressure(name, level.attrs)) or is_empty(level):
+        return False
+    return not ((level < LOWEST_AIR_PRESSURE) | (level > HIGHEST_AIR_PRESSURE)).values.any()
+
+
+def with_unusual_verticals(variables: Variables, station: Station) -> Variables:
     """Where no variable is plainly the depth, one that is named or measured like it."""
     if any(axis_kind(name, v) == "depth" and not is_empty(v) for name, v in variables.items()):
         return variables
     unnamed = {
         name: v
         for name, v in variables.items()
-        if "standard_name" not in v.attrs and v.dtype.kind in "fiu" and not is_flag(name, v.attrs)
+        if "standard_name" not in v.attrs and v.dtype.kind in "fiuUO" and not is_flag(name, v.attrs)
     }
     found = {
         name: xr.Variable(v.dims, v.values, known | v.attrs)
         for name, v in unnamed.items()
-        if (known := _vertical_attrs(name, v))
+        if v.dtype.kind in "fiu" and (known := _vertical_attrs(name, v))
     }
-    return variables | (found or _unexplained_levels(variables) or _doubtful(unnamed, variables))
+    found = found or _unexplained_levels(variables) or _hinted_depth(unnamed, variables, station)
+    return variables | found
 
 
 def _vertical_attrs(name: str, variable: xr.Variable) -> dict[str, str]:
     labels = (plain(name), plain(str(variable.attrs.get("long_name", ""))))
-    if any(re.fullmatch(SENSOR_DEPTHS, label) for label in labels):
+    if any(re.fullmatch(f"{SENSOR_DEPTH}|depth(_m)?", label) for label in labels):
         return {"standard_name": "depth", "units": "m"}
     in_bars = standard_spelling(str(variable.attrs.get("units"))) in ("dbar", "bar")
     if in_bars and (variable.dims == (name,) or re.match(WATER_PRESSURE, "_".join(labels))):
@@ -83,14 +94,14 @@ def _vertical_attrs(name: str, variable: xr.Variable) -> dict[str, str]:
 
 def _unexplained_levels(variables: Variables) -> Variables:
     """A dimension of a quantity in the water that is neither its time nor its place."""
-    explained = {"obs"} | {
+    if any(is_ragged(v.attrs) or "obs" in v.dims for v in variables.values()):
+        return {}
+    explained = {
         dim
         for name, v in variables.items()
         if claim_of(name, v) or (v.dims == (name,) and is_text(v.values))
         for dim in v.dims
     }
-    if any(is_ragged(v.attrs) or "obs" in v.dims for v in variables.values()):
-        return {}
     return {
         str(dim): _as_unknown_levels(
             variables.get(str(dim), xr.Variable(dim, np.arange(size))), "unknown units"
@@ -103,30 +114,70 @@ def _unexplained_levels(variables: Variables) -> Variables:
 
 def _is_in_water(name: str, variable: xr.Variable) -> bool:
     """Whether it is a known quantity that could be measured at any depth."""
-    identity = identify(name, variable.attrs)
-    return identity.quantity in QUANTITIES.values() and not identity.layer
+    quantity, layer, _ = identify(re.sub(r"_\d+$", "", name), variable.attrs)
+    return bool(quantity and quantity.is_at_any_depth and not layer)
 
 
-def _doubtful(unnamed: Variables, variables: Variables) -> Variables:
-    """A copy of a variable whose name only hints at a depth."""
-    hinted = {
-        name: v
-        for name, v in unnamed.items()
-        if re.search(MAYBE_DEPTH, name.lower()) and not re.search(OTHER_DEPTHS, _labels(name, v))
-    }
-    deep = [name for name, level in hinted.items() if (abs(level.values) > SURFACE_LAYER).any()]
-    deep += [n for n, v in variables.items() if _is_in_metres(v) and _is_above_bed(n, v)]
-    # Beside waves or SST, a depth is more likely that of the bed, or of a drifter's drogue.
-    layers = (identify(name, variable.attrs).layer for name, variable in variables.items())
-    if not (hinted or deep) or "surface" in layers:
+def _hinted_depth(unnamed: Variables, variables: Variables, station: Station) -> Variables:
+    """A copy of whatever hints that the values lie below the surface layer."""
+    in_water = {name: v for name, v in variables.items() if _is_in_water(name, v)}
+    at_surface = any(identify(name, v.attrs).layer == "surface" for name, v in variables.items())
+    if at_surface and not in_water:
         return {}
+    named = {n: v for n, v in unnamed.items() if re.match(MAYBE_DEPTH, _labels(n, v))}
+    hints = [(name, _as_numbers(level)) for name, level in named.items()]
+    if in_water and station.depth(may_be_water_depth=at_surface) is None:
+        hints += [*_unexplained_lengths(unnamed), *_numbers_in_labels(in_water, station)]
+    deep = [(name, level) for name, level in hints if (abs(level.values) > SURFACE_LAYER).any()]
+    for name, level in variables.items():
+        is_unknown = level.attrs.get("axis") == "Z" and level.dims != (name,)
+        if (is_unknown and not is_empty(level)) or (
+            _is_in_metres(level) and _is_above_bed(name, level)
+        ):
+            deep.append((name, level))
     if deep:
-        units = f"unknown units, copied from {deep[0]}"
-        return {DOUBTFUL: _as_unknown_levels(variables[deep[0]], units)}
+        name, level = deep[0]
+        return {DOUBTFUL: _as_unknown_levels(level, f"unknown units, copied from {name}")}
     # Within the surface layer, a wrong choice costs no more than having no depth.
-    level, *others = hinted.values()
-    is_plain = not others and _is_in_metres(level) and (level.values >= 0).all()
+    level, *others = named.values() or [xr.Variable((), 0)]
+    is_plain = not (others or at_surface) and _is_in_metres(level) and (level.values >= 0).all()
     return {STATED: _as_depth(level, {})} if is_plain else {}
+
+
+def _unexplained_lengths(unnamed: Variables) -> Iterator[tuple[str, xr.Variable]]:
+    """In metres: lengths of no known meaning, and pressures that the air could not exert."""
+    for name, variable in unnamed.items():
+        units, labels = units_of(variable.attrs), _labels(name, variable)
+        is_known = identify(name, variable.attrs).quantity in QUANTITIES.values()
+        if not units or is_known or re.search(f"{OTHER_DEPTHS}|{OTHER_LENGTHS}", labels):
+            continue
+        if to_metres := find_conversion(units, "m"):
+            metres = _as_numbers(variable) * to_metres[0]
+            yield (
+                name,
+                -metres.where(metres < 0) if re.search("height|alt|elev", labels) else metres,
+            )
+        elif to_decibars := find_conversion(units, "dbar"):
+            decibars = _as_numbers(variable) * to_decibars[0]
+            yield name, decibars.where(decibars > HIGHEST_AIR_PRESSURE / 100)
+
+
+def _numbers_in_labels(in_water: Variables, station: Station) -> list[tuple[str, xr.Variable]]:
+    """Attributes named like a depth, and chains of sensors such as `temp_5` and `temp_40`."""
+    numbers = {"geospatial_vertical_min": station.vertical_extent()[0]}
+    numbers |= station.leading_numbers(MAYBE_DEPTH)
+    numbered = [found for name in in_water if (found := re.fullmatch(r"(.+)_(\d+)", name))]
+    stems = [found[1] for found in numbered]
+    numbers |= {found[0]: float(found[2]) for found in numbered if stems.count(found[1]) > 1}
+    for name, variable in in_water.items():
+        if _stated_depth(name, variable) is None:
+            numbers |= Station(variable.attrs).leading_numbers(MAYBE_DEPTH)
+    return [(name, xr.Variable((), number)) for name, number in numbers.items()]
+
+
+def _as_numbers(variable: xr.Variable) -> xr.Variable:
+    numbers = pd.to_numeric(variable.values.ravel(), errors="coerce")
+    return xr.Variable(variable.dims, numbers.reshape(variable.shape))
 
 
 def _as_unknown_levels(level: xr.Variable, units: str) -> xr.Variable:
@@ -144,7 +195,8 @@ def _is_above_bed(name: str, variable: xr.Variable) -> bool:
 
 
 def _is_in_metres(variable: xr.Variable) -> bool:
-    return "units" in variable.attrs and standard_spelling(str(variable.attrs["units"])) == "m"
+    units = variable.attrs.get("units")
+    return variable.dtype.kind in "fiu" and bool(units) and standard_spelling(str(units)) == "m"
 
 
 def _as_depth(metres: xr.Variable, attrs: Mapping) -> xr.Variable:
@@ -166,22 +218,28 @@ def _bed(variables: Variables) -> xr.Variable | None:
 
 def by_own_depth(variables: Variables, station: Station) -> list[Variables]:
     """The variables in sets that share their depths. In most files, they all do."""
-    verticals = [
-        name
-        for name, variable in variables.items()
-        if axis_kind(name, variable) == "depth" and not is_pressure(name, variable.attrs)
-    ]
-    has_none = not any(axis_kind(name, v) == "depth" for name, v in variables.items())
-    if len(verticals) < 2 and not has_none:
+    levels = {name: v for name, v in variables.items() if axis_kind(name, v) == "depth"}
+    verticals = [name for name, level in levels.items() if not is_pressure(name, level.attrs)]
+    has_several = len(verticals) > 1
+    if not has_several and any(level.size > 1 for level in levels.values()):
         return [variables]
+
+    def own_depth(name: str, variable: xr.Variable) -> str | float | None:
+        if has_several:
+            return _own_vertical(variable, verticals)
+        stated = _stated_depth(name, variable)
+        # A file's one depth may be that of the bed, or of just one of its sensors.
+        is_same = (abs(abs(level) - (stated or 0)) <= SAME_DEPTH for level in levels.values())
+        return None if any(is_same) else stated
+
     ownership = Ownership(variables)
     owned = {
-        name: _stated_depth(name, v) if has_none else _own_vertical(v, verticals)
+        name: own_depth(name, v)
         for name, v in variables.items()
         if v.ndim and v.dtype.kind == "f" and name not in ownership.flags and not axis_kind(name, v)
     }
     depths = list(dict.fromkeys(depth for depth in owned.values() if depth is not None))
-    if len(depths) < (1 if has_none or STATED in verticals else 2):
+    if len(depths) < (2 if has_several and STATED not in verticals else 1):
         return [variables]
 
     def at(depth: str | float | None) -> Variables:
@@ -198,8 +256,9 @@ def by_own_depth(variables: Variables, station: Station) -> list[Variables]:
         }
         if isinstance(depth, str):
             return {n: v for n, v in part.items() if n == depth or n not in verticals}
-        if not part.keys().isdisjoint(verticals):
+        if depth is None and not part.keys().isdisjoint(levels):
             return part
+        part = {name: variable for name, variable in part.items() if name not in levels}
         metres = depth or station.depth(may_be_water_depth=True) or 0
         return part | {STATED: xr.Variable((), np.float64(metres), AXES["depth"])}
 
@@ -216,8 +275,8 @@ def _own_vertical(variable: xr.Variable, verticals: list[str]) -> str | None:
 
 def _stated_depth(name: str, variable: xr.Variable) -> float | None:
     """The depth in a variable's own attributes, or at the end of a name such as `temp_40m`."""
-    attrs = {str(key): value for key, value in variable.attrs.items()}
-    in_name = re.fullmatch(METRES_IN_NAME, name)
+    attrs = variable.attrs
+    in_name = re.fullmatch(DEPTH_IN_NAME, name)
     stem = in_name[1] if in_name else name
     if identify(stem, variable.attrs).layer:
         return None
@@ -226,4 +285,6 @@ def _stated_depth(name: str, variable: xr.Variable) -> float | None:
         return -float(height)
     is_in_water = _is_in_water(stem, variable)
     stated = Station(attrs).depth(may_be_water_depth=not is_in_water)
-    return stated or (float(in_name[2]) if in_name and is_in_water else None)
+    if stated or not (in_name and is_in_water):
+        return stated
+    return float(in_name[2]) * conversion(in_name[3], "m")[0]

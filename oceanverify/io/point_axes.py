@@ -103,7 +103,8 @@ def at_samples(samples: Samples, variables: Variables, axes: Mapping[str, str]) 
 def _is_of_samples(name: str, scalar: xr.Variable) -> bool:
     """Whether a scalar must be repeated, so that it still holds once files are joined."""
     is_measured = scalar.dtype.kind == "f" and "units" in scalar.attrs
-    return is_measured or "cf_role" in scalar.attrs or is_flag(name, scalar.attrs)
+    is_label = name == DOUBTFUL or "cf_role" in scalar.attrs
+    return is_measured or is_label or is_flag(name, scalar.attrs)
 
 
 def as_points(
@@ -193,9 +194,10 @@ def _time_or_degrees(path: str, kind: str, variable: xr.Variable) -> np.ndarray 
     values = variable.values
     if kind == "time":
         return values if values.dtype.kind in "MO" else None
-    if kind == "latitude" and (beyond := (values > 90) | (values < -90)).any():
+    limit = 90 if kind == "latitude" else 720
+    if (beyond := (values > limit) | (values < -limit)).any():
         raise ValueError(
-            f"{path} has the latitude {values[beyond][0]:g}. Check that latitude and longitude"
+            f"{path} has the {kind} {values[beyond][0]:g}. Check that latitude and longitude"
             " are not swapped, and that missing positions are marked as missing."
         )
     return -values if re.fullmatch(BACKWARD, str(variable.attrs.get("units")).lower()) else values

@@ -14,7 +14,12 @@ COORDINATES = {
     "latitude": (rf"{_OF_STATION}lat(itude)?{_DEGREES}", "geospatial_lat", "s"),
     "longitude": (rf"{_OF_STATION}lon(g|gitude)?{_DEGREES}", "geospatial_lon", "w"),
 }
-SENSOR_DEPTH = r"((instrument|sensor|measurement|sample|sampling)_(nominal_)?|nominal_)depth(_m)?"
+# `water_depth` is that of the bed, and `depth_water` is PANGAEA's name for that of the sample.
+SENSOR_DEPTH = (
+    r"((sensor|inst(rument)?|logger|sampl(e|ing)|measurement|obs(ervation)?|nominal|ctd)"
+    r"(_nominal)?_?dep(th)?"
+    r"|depth(_water|_below_\w*surface|_of_(the_)?(sensor|sample|measurement|observation)))(_m)?"
+)
 # For each label of the points, the attributes that can give it, the best first.
 LABELS = {
     "platform": (
@@ -66,16 +71,27 @@ class Station:
         """
         plain = [] if may_be_water_depth else self._matching("depth(_m)?")
         for text in (*self._matching(SENSOR_DEPTH), *plain):
-            if length := re.fullmatch(rf"{_NUMBER}\s*([a-z]*)", text):
+            if length := re.fullmatch(rf"{_NUMBER}\s*([a-z]*)( below [\w ]*surface)?", text):
                 number = abs(float(length[1].replace(",", ".")))
                 return number * conversion(length[2] or "m", "m")[0] or None
-        low, high = self._extent("geospatial_vertical")
-        if low != high or not low:
-            return None
-        if low > 0 and self._text("geospatial_vertical_positive").lower() == "up":
-            return None  # a sensor in the air
+        top, bottom = self.vertical_extent()
+        return top if top == bottom and top else None
+
+    def vertical_extent(self) -> tuple[float, float]:
+        """In metres below the surface; NaN if it is not stated, or reaches into the air."""
+        ends = np.array(self._extent("geospatial_vertical"))
+        is_up = self._text("geospatial_vertical_positive").lower() == "up"
+        if ends.max() > 0 and (is_up or ends.min() < 0):
+            return np.nan, np.nan
         units = self._text("geospatial_vertical_units").lower()
-        return abs(low) * (conversion(units, "m")[0] if re.fullmatch("[ck]m|f(ee)?t", units) else 1)
+        scale = conversion(units, "m")[0] if re.fullmatch("[ck]m|f(ee)?t", units) else 1
+        top, bottom = np.sort(abs(ends) * scale)
+        return top, bottom
+
+    def leading_numbers(self, pattern: str) -> dict[str, float]:
+        """The number that starts each attribute whose name matches."""
+        found = {k: re.match(_NUMBER, self._text(k)) for k in self.attrs if re.match(pattern, k)}
+        return {key: float(number[1].replace(",", ".")) for key, number in found.items() if number}
 
     def time(self) -> np.datetime64 | None:
         """The time of a single cast."""

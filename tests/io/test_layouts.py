@@ -1105,7 +1105,7 @@ def model_of(quantity):
     return xr.Dataset({"model": (list(axes), values, quantity)}, axes)
 
 
-NO_TIME = "have no time"
+NO_TIME = "no time|as their time"
 # The files that do not say enough: part of the message, and the user's word that settles it.
 REFUSED = {
     "hourly_drifters": ("'flg_sst' follow no known scheme", {"qc": [5]}),

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from oceanverify.io.formats import argo, assimilation, cf_points, class4, ghrsst, oceansites
+from oceanverify.io.own_times import with_dates
 from oceanverify.io.points import Points, ReadOptions
 from oceanverify.io.storage.decoding import decode
 from oceanverify.io.storage.source import Source
@@ -54,5 +55,5 @@ def recognise(stored: Source) -> tuple[Source, Format | None]:
     """A file as stored, decoded, with the format of its points. A grid has none."""
     known = format_by_name(stored)
     prepared = known.prepare(stored) if known and known.prepare else stored
-    source = cf_points.with_dates_from_parts(cf_points.with_dates_from_text(decode(prepared)))
+    source = with_dates(decode(prepared))
     return source, known or (CF_POINTS if CF_POINTS.recognises(source) else None)

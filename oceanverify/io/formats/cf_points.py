@@ -6,8 +6,6 @@ follow them, whether or not they say so.
 
 import re
 from collections.abc import Hashable
-from contextlib import suppress
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -15,7 +13,8 @@ import xarray as xr
 
 from oceanverify.description import axis_kind, is_mesh_table
 from oceanverify.io.own_depths import by_own_depth, from_surface, with_unusual_verticals
-from oceanverify.io.point_axes import as_points, at_samples, find_point_axes
+from oceanverify.io.own_times import refuse_unused_clocks
+from oceanverify.io.point_axes import DOUBTFUL, as_points, at_samples, find_point_axes
 from oceanverify.io.points import Points, ReadOptions, join
 from oceanverify.io.samples import (
     Samples,
@@ -26,13 +25,14 @@ from oceanverify.io.samples import (
     variables_of,
 )
 from oceanverify.io.station import Station
-from oceanverify.io.storage.source import Field, Source
+from oceanverify.io.storage.source import Source
 from oceanverify.io.tables.layout import plain
 
 Dims = tuple[str, ...]
 
-DATE_PARTS = ("year", "month", "day", "hour", "minute", "second")
 FEATURE_TYPES = ("point", "timeseries", "profile", "trajectory")
+# Values in these would pass for those in the usual units, which pairing assumes.
+UNUSUAL_UNITS = r"(?:ft|[Ff]eet|cm|mm|[cm]m[/_]s|k[nt]s?|[Kk]nots|(?:deg_?|°)[Ff]|[Ff]ahrenheit)"
 ROW_SIZES = ("rowsize", "row_size")
 
 
@@ -104,58 +104,6 @@ def can_slice(source: Source, dim: str) -> bool:
     return True
 
 
-def with_dates_from_text(source: Source) -> Source:
-    """Stores that pandas wrote, and IODA's version 2, give their times as ISO 8601 text."""
-    fields = source.fields
-    for name, field in fields.items():
-        is_time = name.lower() in ("time", "datetime", "date_time", "date")
-        is_time |= field.attrs.get("standard_name") == "time"
-        if not (is_time and field.array.dtype.kind in "UO" and is_text(text := field.values)):
-            continue
-        if any(other.array.dtype.kind == "M" for other in fields.values()):
-            break
-        if re.match(r"\d{4}-\d\d-\d\d", next(filter(None, text.flat), "")):
-            dates = _iso_dates(text.ravel(), f"{name!r} of {source.path}").reshape(text.shape)
-            dated = Field(field.dims, dates, {"standard_name": "time"})
-            return replace(source, fields=fields | {name: dated})
-    return source
-
-
-def _iso_dates(text: np.ndarray, whose: str) -> np.ndarray:
-    if re.fullmatch(r"(19|20)\d\d-\d\d-\d\d[T ][\d:.]+Z?", first := text[0]):
-        # NumPy parses bytes six times sooner than pandas does text, if all are like the first.
-        codes = text.astype(f"U{len(first) + 1}").view("u4").reshape(text.size, -1)
-        is_digit = codes[0] - ord("0") <= 9
-        is_digit[:2] = False  # another century might not fit
-        with suppress(ValueError):
-            if (codes[:, ~is_digit] == codes[0, ~is_digit]).all() and codes.max() < 128:
-                width = len(first.removesuffix("Z"))
-                return codes[:, :width].astype("u1").view(f"S{width}")[:, 0].astype("M8[ns]")
-    cells = text.astype(object)
-    dates = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce", cache=False)
-    if wrong := set(cells[dates.isna()]) - {"", "NaT", "nan"}:
-        raise ValueError(f"{min(wrong)!r} in {whose} is not a date.")
-    return dates.tz_localize(None).to_numpy("M8[ns]")
-
-
-def with_dates_from_parts(source: Source) -> Source:
-    """iQuam, among others, gives the year, month, day, hour and minute of each point."""
-    fields = source.fields
-    parts = {name: fields[name] for name in DATE_PARTS if name in fields}
-    dims = {field.dims for field in parts.values()}
-    is_dated = any(field.array.dtype.kind == "M" for field in fields.values())
-    if is_dated or len(dims) != 1 or not parts.keys() >= set(DATE_PARTS[:3]):
-        return source
-    if len(along := dims.pop()) != 1 or any(
-        f.array.dtype.kind not in "fiu" for f in parts.values()
-    ):
-        return source
-    frame = pd.DataFrame({name: field.values.astype(float) for name, field in parts.items()})
-    dates = pd.to_datetime(frame, errors="coerce").to_numpy("M8[ns]")
-    time = Field(along, dates, {"standard_name": "time"})
-    return source if "time" in fields else replace(source, fields=fields | {"time": time})
-
-
 def read(source: Source, options: ReadOptions) -> Points:
     variables = variables_of(source)
     clocks = _clocks(variables)
@@ -184,9 +132,10 @@ def flatten(
 ) -> Points:
     """Put every sample, or those in `keep`, on `obs`."""
     variables = {name: found for name, found in variables.items() if name not in source.bounds}
+    station = Station(source.attrs)
     variables = _with_failed_tests(_with_flag_meanings(variables))
-    variables = with_unusual_verticals(from_surface(variables))
-    sets = by_own_depth(variables, Station(source.attrs))
+    variables = _with_units_from_elsewhere(variables, source.attrs.get("units"))
+    sets = by_own_depth(with_unusual_verticals(from_surface(variables), station), station)
     return join([_flatten_set(source, own, options, keep) for own in sets])
 
 
@@ -194,6 +143,8 @@ def _flatten_set(
     source: Source, variables: Variables, options: ReadOptions, keep: xr.Variable | None
 ) -> Points:
     axes = find_point_axes(variables)
+    if "time" in axes:
+        refuse_unused_clocks(source.path, variables, axes["time"])
     variables |= _time_bounds(source, variables, axes.get("time"))
     variables = _with_row_sizes(variables, axes)
     located = {dim for name in axes.values() for dim in variables[name].dims}
@@ -210,6 +161,23 @@ def _flatten_set(
             once = np.where(_is_repeat(variable, samples), np.nan, taken[name].values)
             taken[name] = taken[name].copy(data=once)
     return as_points(source, samples.runs, taken, axes, options)
+
+
+def _with_units_from_elsewhere(variables: Variables, of_file: object) -> Variables:
+    """Tables also give units at the end of a name, in a column `units`, or in the preamble."""
+    columns = [v.values for n, v in variables.items() if n.lower() in ("unit", "units")]
+    stated = [*(pd.unique(cells.ravel()) for cells in columns if is_text(cells)), [of_file]]
+    words = sorted({str(word) for own in stated for word in own if word})
+    # Several units make none that is known, so pairing asks.
+    shared = " or ".join(words) if any(re.fullmatch(UNUSUAL_UNITS, w) for w in words) else None
+    for name, variable in variables.items():
+        if variable.dtype.kind != "f" or "units" in variable.attrs or axis_kind(name, variable):
+            continue
+        suffix = re.fullmatch(rf".*\D[_/, ]+({UNUSUAL_UNITS})", name)
+        if units := suffix[1].replace("_s", "/s") if suffix else shared:
+            variables[name] = xr.Variable(variable.dims, variable.values, variable.attrs)
+            variables[name].attrs["units"] = units
+    return variables
 
 
 def _with_flag_meanings(variables: Variables) -> Variables:
@@ -291,7 +259,7 @@ def _wanted(
     """What varies with the samples or labels them, without the file's housekeeping."""
     sampled = {name for name, v in variables.items() if dims & set(v.dims) or not dims}
     other_dims = {dim for name in sampled for dim in variables[name].dims} - dims
-    labels = {*axes.values(), *source.auxiliaries(), "time_start", "time_end"}
+    labels = {*axes.values(), *source.auxiliaries(), "time_start", "time_end", DOUBTFUL}
     labels |= {name for name, variable in variables.items() if "cf_role" in variable.attrs}
     labels |= {"station"} & dims
     flag_stems = tuple(f"{stem}_q".lower() for stem in ("position", *axes.values()))

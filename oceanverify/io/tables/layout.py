@@ -72,6 +72,11 @@ class Layout:
 
 def find_layout(path: str, content: bytes) -> Layout:
     content = content.removeprefix(b"\xef\xbb\xbf")
+    if content.startswith(b"/begin_header"):
+        raise ValueError(
+            f"{path} is a SeaBASS file, whose header is not read. Replace that by a row of the"
+            " names in /fields and a row of their /units, and write the times as ISO dates."
+        )
     content = content.replace(b"\0", "\ufffd".encode())  # the parser would end a cell there
     if b"\r" in content:
         content = content.replace(b"\r\n", b"\n").replace(b"\r", b"\n")

@@ -1,12 +1,14 @@
 """The habits of some centres' tables. Each function adapts the columns of a table that it knows."""
 
 import re
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from oceanverify.io.tables.columns import Column
 from oceanverify.io.tables.layout import plain
+from oceanverify.io.tables.values import HEMISPHERES, ZONE_NAMES
 
 _WAVES = "sea_surface_wave"
 # The standard name, the units, and what historical files write for a missing value.
@@ -99,4 +101,28 @@ def canadian_tide_gauges(columns: list[Column]) -> None:
         settings["longitude_decimal_degrees"] = f"-{longitude.lstrip('-')}"
 
 
-PRODUCERS = (ndbc, ocean_data_view, canadian_tide_gauges)
+def zone_in_a_column(columns: list[Column]) -> None:
+    """The US Geological Survey, among others, gives local times with their zone beside them."""
+    for column in columns:
+        if plain(column.name) in ZONE_NAMES and (zones := column.cells.tolist()):
+            column.layout.settings["time_zone"] = zones[0] if len(zones) == 1 else f"mixed {zones}"
+
+
+def positions_in_parts(columns: list[Column]) -> None:
+    """Ships' logs give the hemisphere, or the minutes, in the column after the degrees."""
+    for degrees, after in pairwise(columns):
+        if degrees.axis not in HEMISPHERES or not degrees.is_numbers:
+            continue
+        if re.search("(^|_)min(ute)?s?$", plain(after.name)) and not (degrees.parsed % 1).any():
+            raise ValueError(
+                f"{after.layout.path}: {degrees.name!r} has whole degrees, and {after.name!r} seems"
+                " to hold their minutes. Give the position in decimal degrees."
+            )
+        if after.is_numbers or after.is_dates or not re.fullmatch("[NSEW]", after.first.upper()):
+            continue
+        if (letters := after.cells.str.upper()).isin([*HEMISPHERES[degrees.axis]]).all():
+            is_negative = after.spread(letters == HEMISPHERES[degrees.axis][1], False)
+            degrees.parsed = degrees.parsed.mask(is_negative, -degrees.parsed.abs())
+
+
+PRODUCERS = (ndbc, ocean_data_view, canadian_tide_gauges, zone_in_a_column, positions_in_parts)

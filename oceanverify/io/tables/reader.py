@@ -8,16 +8,18 @@ from itertools import product
 import numpy as np
 import pandas as pd
 
-from oceanverify.description import QUANTITIES, quantity_of
+from oceanverify.description import QUANTITIES, SURFACE_LAYER, quantity_of
+from oceanverify.io.station import SENSOR_DEPTH
 from oceanverify.io.storage.files import LocalFile, naming_file
 from oceanverify.io.storage.source import Attrs, Field, Source
 from oceanverify.io.storage.times import counts_from_date
 from oceanverify.io.tables.columns import Column, parse_columns
 from oceanverify.io.tables.layout import Layout, axis_of, find_layout, plain
 from oceanverify.io.tables.producers import PRODUCERS
-from oceanverify.io.tables.times import Time, find_times, looks_like_dates
+from oceanverify.io.tables.times import TimeColumns, find_times, looks_like_dates
 from oceanverify.io.tables.values import (
     CLOCK,
+    HEMISPHERES,
     is_numeric,
     read_numbers,
     shows_decimal_comma,
@@ -28,7 +30,6 @@ Range = tuple[float, float]
 
 LABELS = r"(.*_)?(id|name|code|station|platform|site|buoy|wmo|cruise)|(platform|station)_number|stn"
 FLAG_CODE = r"-?\d+(?:[.,]0+)?"
-HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
 # The values that each axis can take, and its attributes.
 AXES: dict[str, tuple[Range, dict[str, str]]] = {
     "latitude": ((-90, 90), {"standard_name": "latitude"}),
@@ -84,17 +85,21 @@ def _parse(layout: Layout) -> tuple[list[Column], str]:
 
 
 def _refuse_depth_of_bed(path: str, fields: dict[str, Field]) -> None:
-    """Tables of casts often give the depth of the bed as `depth`, and that of a sample in dbar."""
-    depths = [name for name, field in fields.items() if field.attrs.get("standard_name") == "depth"]
-    pressures = [n for n, f in fields.items() if str(f.attrs.get("units")).lower() in DECIBARS]
-    for depth, pressure in product(depths[:1], pressures[:1]):
-        if fields[pressure].array.dtype.kind != "f":
-            continue
-        excess = fields[depth].values - 1.5 * fields[pressure].values
-        if 2 * np.count_nonzero(excess > 50) > np.count_nonzero(~np.isnan(excess)):
+    """Tables of casts often give the depth of the bed as `depth`, beside that of the sample."""
+    numbers = {name: field for name, field in fields.items() if field.array.dtype.kind == "f"}
+    depths = [name for name, f in numbers.items() if f.attrs.get("standard_name") == "depth"]
+    of_samples = [
+        name
+        for name, field in numbers.items()
+        if str(field.attrs.get("units")).lower() in DECIBARS
+        or re.fullmatch(SENSOR_DEPTH, plain(name))
+    ]
+    for depth, sample in product(depths[:1], of_samples[:1]):
+        excess = fields[depth].values - 1.5 * np.abs(fields[sample].values)
+        if 2 * np.count_nonzero(excess > SURFACE_LAYER) > np.count_nonzero(~np.isnan(excess)):
             raise ValueError(
-                f"{path}: {depth!r} is far deeper than {pressure!r} allows. If it is the depth of"
-                f" the bed, rename it 'bottom_depth'; otherwise remove {pressure!r}."
+                f"{path}: {depth!r} is far deeper than {sample!r} allows. If it is the depth of"
+                f" the bed, rename it 'bottom_depth'; otherwise remove {sample!r}."
             )
 
 
@@ -113,11 +118,11 @@ def _holds_numbers(column: Column) -> bool:
     return not (is_text or looks_like_dates(column))
 
 
-def _name_of(time: Time) -> str:
+def _name_of(time: TimeColumns) -> str:
     return time.day[0].name if len(time.day) == 1 else "time"
 
 
-def _time_field(time: Time, decimal: str) -> Field:
+def _time_field(time: TimeColumns, decimal: str) -> Field:
     attrs = time.day[0].attrs | {"standard_name": "time"}
     if time.is_count:
         counts = read_numbers(time.day[0], decimal)
@@ -130,7 +135,7 @@ def _field(column: Column, decimal: str) -> Field:
     attrs = {"units": column.units, **column.attrs}
     if not counts_from_date(attrs) and looks_like_dates(column):
         with suppress(ValueError):  # it is not the time of the observation, so text will do
-            return Field(("obs",), Time([column], {}).read(decimal), {})
+            return Field(("obs",), TimeColumns([column], {}).read(decimal), {})
     elif _holds_numbers(column):
         return _number_field(column, decimal, attrs)
     text = column.spread(column.cells.to_numpy(object), "")

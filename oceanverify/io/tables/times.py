@@ -1,7 +1,9 @@
 """The one time of each row, from a column of dates, or from several columns together."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -13,6 +15,7 @@ from oceanverify.io.tables.values import (
     CLOCK,
     PLAIN_NUMBER,
     YEARS,
+    ZONE_NAMES,
     has_own_zone,
     offset_of,
     read_clock,
@@ -21,21 +24,35 @@ from oceanverify.io.tables.values import (
     stated_zone,
 )
 
+Held = TypeVar("Held")
+
 DATE = r"\d{4}[-/]\d\d[-/]\d\d|\d{1,2}[-/.]\d{1,2}[-/.]\d{4}"
 COMPACT_DATE = r"(19|20)\d\d[01]\d[0-3]\d(\d{4}|\d{6})?"
-# For each part of a time: its other names, its limits and, within a day, its length in seconds.
+
+
+class TimePart(NamedTuple):
+    """One of the numbers that together make a time."""
+
+    short_names: tuple[str, ...]
+    lowest: int
+    highest: int
+    seconds: int = 0
+
+
 DAY_PARTS = {
-    "year": (("yyyy", "yr"), YEARS),
-    "month": (("mo", "mon"), (1, 12)),
-    "day": ((), (1, 31)),
+    "year": TimePart(("yyyy", "yr"), *YEARS),
+    "month": TimePart(("mo", "mon"), 1, 12),
+    "day": TimePart((), 1, 31),
 }
-CLOCK_PARTS = {"hour": ("hr", 24, 3600), "minute": ("min", 60, 60), "second": ("sec", 60, 1)}
-CLOCK_LETTERS = r"hh(_?mm(_?ss)?)?(_(utc|gmt))?"
-ZONE_SETTINGS = ("time_zone", "timezone", "tz")
+CLOCK_PARTS = {
+    "hour": TimePart(("hr",), 0, 24, 3600),
+    "minute": TimePart(("min",), 0, 60, 60),
+    "second": TimePart(("sec",), 0, 60, 1),
+}
 
 
 @dataclass(frozen=True)
-class Time:
+class TimeColumns:
     """Columns that together give a time: a date or its parts, and perhaps the time of day."""
 
     day: list[Column]
@@ -60,7 +77,7 @@ class Time:
         if self.is_count:
             return ""
         settings = self.day[0].layout.settings
-        stated = [*map(stated_zone, self.columns), *map(settings.get, ZONE_SETTINGS)]
+        stated = [*map(stated_zone, self.columns), *map(settings.get, ZONE_NAMES)]
         says_utc = any(re.search("utc|gmt", f"{c.name} {c.units}".lower()) for c in self.columns)
         zone = next(filter(None, stated[: len(self.columns)] if says_utc else stated), "")
         return "" if zone and has_own_zone(self.columns[-1]) else zone
@@ -89,18 +106,17 @@ class Time:
             )
         times = read_dates(self.day[0]) if len(self.day) == 1 else _from_parts(self.day, decimal)
         for part, column in self.clock.items():
-            _, highest, length = CLOCK_PARTS[part]
             if _is_clock(column):
                 seconds = read_clock(column)
             else:
-                seconds = length * _read_part(column, part, decimal, 0, highest)
+                seconds = CLOCK_PARTS[part].seconds * _read_part(column, part, decimal)
             times = times + np.rint(1e3 * seconds).astype("m8[ms]")
         return times - offset if offset else times
 
 
-def find_times(columns: list[Column]) -> list[Time]:
+def find_times(columns: list[Column]) -> list[TimeColumns]:
     """The best candidates for the time of the observations. More than one is a tie."""
-    parts = _by_part(columns)
+    parts = by_part({column.name: column for column in columns})
     named_clocks = [c for c in columns if c.axis == "time" and _is_clock(c)]
     clock = {part: parts[part] for part in CLOCK_PARTS if part in parts and "hour" in parts}
     if named_clocks:
@@ -108,14 +124,14 @@ def find_times(columns: list[Column]) -> list[Time]:
     elif clock and _is_clock(clock["hour"]):
         clock = {"hour": clock["hour"]}
     times = [
-        Time([column], clock if _takes(column, clock) else {})
+        TimeColumns([column], clock if _takes(column, clock) else {})
         for column in columns
         if column not in named_clocks and (column.axis == "time" or looks_like_dates(column))
     ]
     if parts.keys() >= DAY_PARTS.keys():
-        times.append(Time([parts[part] for part in DAY_PARTS], clock))
+        times.append(TimeColumns([parts[part] for part in DAY_PARTS], clock))
     if named_clocks and not times:
-        times.append(Time(named_clocks[:1], {}))  # to be refused, for want of a year
+        times.append(TimeColumns(named_clocks[:1], {}))  # to be refused, for want of a year
     highest = max((time.rank for time in times), default=())
     best = [time for time in times if time.rank == highest]
     if best and not best[0].has_clock:
@@ -160,25 +176,28 @@ def _are_midnights(dates: np.ndarray) -> bool:
     return bool(((dates == dates.astype("M8[D]")) | np.isnat(dates)).all())
 
 
-def _by_part(columns: list[Column]) -> dict[str, Column]:
-    named = {re.sub("_(utc|gmt)$", "", plain(column.name)): column for column in columns}
+def by_part(by_name: Mapping[str, Held]) -> dict[str, Held]:
+    """Those that are named as a part of a time, by that part."""
+    named = {re.sub("_(utc|gmt)$", "", plain(name)): held for name, held in by_name.items()}
     if "max" in named:  # then `min` is a statistic
         named.pop("min", None)
-    if "hh" in named and not named.keys().isdisjoint(("month", *DAY_PARTS["month"][0])):
+    if "hh" in named and not named.keys().isdisjoint(("month", *DAY_PARTS["month"].short_names)):
         # The letters of hh:mm:ss. With a month beside it, `mm` can only be the minute.
         letters = {"hour": "hh", "minute": "mm", "second": "ss"}
         named = {part: named[short] for part, short in letters.items() if short in named} | named
-    spellings = {part: others for part, (others, _) in DAY_PARTS.items()}
-    spellings |= {part: (short,) for part, (short, *_) in CLOCK_PARTS.items()}
-    found = {part: [n for n in (part, *others) if n in named] for part, others in spellings.items()}
-    return {part: named[names[0]] for part, names in found.items() if names}
+    return {
+        part: named[name]
+        for part, known in (DAY_PARTS | CLOCK_PARTS).items()
+        for name in (*known.short_names, part)  # the full name comes last, and so wins
+        if name in named
+    }
 
 
 def _refuse_other_clocks(columns: list[Column]) -> None:
     """Every observation would be put at midnight."""
     for column in columns:
         is_time = column.axis == "time" and column.first and not looks_like_dates(column)
-        if is_time or _is_clock(column) or re.fullmatch(CLOCK_LETTERS, plain(column.name)):
+        if is_time or _is_clock(column):
             raise ValueError(
                 f"{column.layout.path}: the dates have no time of day, and {column.name!r} looks"
                 " like one. If it is, name it 'time' and write it as 18:30, in UTC; otherwise give"
@@ -186,7 +205,8 @@ def _refuse_other_clocks(columns: list[Column]) -> None:
             )
 
 
-def _read_part(column: Column, part: str, decimal: str, lowest: int, highest: int) -> np.ndarray:
+def _read_part(column: Column, part: str, decimal: str) -> np.ndarray:
+    _, lowest, highest, _ = (DAY_PARTS | CLOCK_PARTS)[part]
     numbers = read_numbers(column, decimal)
     problem = f"is no {part}, which runs from {lowest} to {highest}."
     column.refuse((numbers < lowest) | (numbers > highest), problem)
@@ -195,8 +215,8 @@ def _read_part(column: Column, part: str, decimal: str, lowest: int, highest: in
 
 def _from_parts(columns: list[Column], decimal: str) -> np.ndarray:
     parts = {}
-    for column, (part, (_, limits)) in zip(columns, DAY_PARTS.items(), strict=True):
-        parts[part] = _read_part(column, part, decimal, *limits)
+    for column, part in zip(columns, DAY_PARTS, strict=True):
+        parts[part] = _read_part(column, part, decimal)
         column.refuse(parts[part] % 1 > 0, f"is no whole {part}.")
     frame = pd.DataFrame(parts)
     dates = pd.to_datetime(frame, errors="coerce").to_numpy("M8[ns]")

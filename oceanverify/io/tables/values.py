@@ -12,6 +12,7 @@ from oceanverify.io.tables.layout import STARTS_WITH_NUMBER, plain
 
 CLOCK = r"(\d{1,2}):(\d\d)(?::(\d\d(?:\.\d+)?))? ?(?:([AaPp])[Mm]|Z|UTC|GMT)?"
 PLAIN_NUMBER = r"[-+]?\d+(?:[.,]\d*)?"
+HEMISPHERES = {"latitude": "NS", "longitude": "EW"}
 YEARS = (1678, 2261)  # those that datetime64[ns] holds
 
 _SPACES = " '\u00a0\u202f"
@@ -19,8 +20,9 @@ _COMMA_DECIMAL = r"[-+−]?(?:\d{1,3}(?:[. ]\d{3})+|\d*),\d+(?:[eE][-+]?\d+)?"
 _COMMA_THOUSANDS = r"[-+−]?[1-9]\d{0,2}(?:,\d{3})+"
 _CODE = r"\d+(?![DE]\d{1,3}$)[A-Z]+\d[\w-]*"  # such as a cruise's, 33RO20150410
 _NUMERIC_DATE = r"^(\d{1,2})([-/.])(\d{1,2})[-/.](\d{4})\b"
-_OWN_ZONE = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
-_OFFSET = r"(?:utc|gmt|^) ?([-+])(\d{1,2})(?::?(\d\d))?\b"
+OWN_ZONE = r":\d\d(?:\.\d+)? ?(?:Z|UTC|GMT|[-+]\d\d(?::?\d\d)?)$"
+ZONE_NAMES = ("time_zone", "timezone", "tz", "tz_cd", "utc_offset", "gmt_offset")
+_OFFSET = r"(?:utc|gmt|^) ?([-+])(\d{1,2}(?:\.\d+)?)(?::?(\d\d))?\b"
 _ZONE_IN_NAME = r"(?:^|_)(local|(?:a[ecwk]|[ecmpahnjkibl]|nz|[cew]e)[sd]t|[cew]et)(?:_|$)"
 _NO_ZONE = (
     r"\b(utc|gmt|z|iso|8601|[ymdhst]+z?|mon|date|time|datetime|yr|mo|dy|hr|mn|min|sec|am|pm|24"
@@ -157,12 +159,16 @@ def has_own_zone(column: Column) -> bool:
     """Whether every date or time of day ends in its zone."""
     if column.is_dates:
         return column.parsed.dt.tz is not None
-    return not column.is_numbers and bool(column.cells.str.contains(_OWN_ZONE).all())
+    return not column.is_numbers and bool(column.cells.str.contains(OWN_ZONE).all())
 
 
 def offset_of(zone: str) -> np.timedelta64 | None:
     """How far a zone such as `UTC+10` is ahead of UTC. An abbreviation can mean several."""
     if offset := re.search(_OFFSET, zone.lower()):
-        minutes = 60 * int(offset[2]) + int(offset[3] or 0)
+        minutes = round(60 * float(offset[2])) + int(offset[3] or 0)
         return np.timedelta64(-minutes if offset[1] == "-" else minutes, "m")
-    return np.timedelta64(0, "m") if re.match(r"$|(utc|gmt|z|ut|0)\b", zone.lower()) else None
+    return (
+        np.timedelta64(0, "m")
+        if re.match(r"$|(utc|gmt|z|ut|0+(?![.:]0*[1-9]))\b", zone.lower())
+        else None
+    )

@@ -1,0 +1,163 @@
+"""Depths, times, positions and units that a file gives in an unusual place. All are synthetic."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from numpy.testing import assert_allclose, assert_array_equal
+
+import oceanverify as ov
+
+NOON = np.datetime64("2020-01-01T12:00", "ns")
+MODEL = xr.Dataset(
+    {"temp": ("depth", [20.0, 10.0], {"units": "degC"})}, {"depth": ("depth", [0.0, 100.0])}
+)
+AT_SURFACE, AT_40_M = 20.0, 16.0
+
+
+@pytest.fixture
+def opened(tmp_path):
+    """A table from text, or a netCDF file of two samples with these further variables."""
+
+    def read(given, attrs=None, own=None):
+        path = tmp_path / "file"
+        if isinstance(given, str):
+            path.write_text(given + "\n", encoding="utf-8")
+        else:
+            place = {"lat": ("n", [1.0, 2.0]), "lon": ("n", [1.0, 2.0])}
+            temp = {"temp": ("n", [15.0, 15.0], {"units": "degC"} | (own or {}))}
+            is_dated = given.keys() & {"date", "day"}
+            time = {} if is_dated else {"time": ("n", NOON + np.array([0, 1], "m8[h]"))}
+            xr.Dataset(time | place | temp | given, attrs=attrs).to_netcdf(path)
+        return ov.open_dataset(path)
+
+    return read
+
+
+def row(columns, cells, preamble=""):
+    return f"{preamble}time,lat,lon,temp,{columns}\n2020-01-01T12:00,1,1,15,{cells}"
+
+
+def forecast(observations, name="temp"):
+    model = MODEL.expand_dims(lat=[0.0, 3.0], lon=[0.0, 3.0])
+    return ov.pair(model, observations, variable=("temp", name))["forecast"].dropna("obs").values
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (({}, {"sensor_depth": "40 m below the surface"}), AT_40_M),
+        (({}, {"inst_depth": 40}), AT_40_M),
+        (({"depth": ((), 90.0, {"units": "m"})}, {}, {"sensor_depth": 40}), AT_40_M),
+        ((row("note", "x", "Depth below surface (m): 40\n"),), AT_40_M),
+        ((row("note", "x", "Logger depth: 40 m\n"),), AT_40_M),
+        (({}, {"water_depth": 120, "site_depth": 120}), AT_SURFACE),
+        ((row("air pressure (hPa),mast height (m),visibility (m)", "1013,25,9000"),), AT_SURFACE),
+    ],
+)
+def test_a_depth_that_is_stated_is_used(opened, given, expected):
+    assert_allclose(forecast(opened(*given)), expected)
+
+
+def test_feet_in_a_name(opened):
+    assert_allclose(
+        opened(row("temp_100ft", "15")).dropna("obs", subset=["temp_100ft"]).depth, 30.48
+    )
+
+
+@pytest.mark.parametrize(
+    ("given", "cause"),
+    [
+        ((row("pressure", "1013.2"),), "pressure"),
+        ((row("Abs Pres (kPa)", "503"),), "Abs Pres"),
+        ((row("DepSM,sst", "40,20"),), "DepSM"),
+        ((row("elevation (m)", "-40"),), "elevation"),
+        ((row("Tiefe (m)", "40"),), "Tiefe"),
+        ((row("temp_5,temp_40", "15,15"),), "temp_40"),
+        (({"height": ((), -40.0, {"units": "m"})},), "height"),
+        (({"depth": ("n", ["40", "40"])},), "depth"),
+        (({"z": ("n", [3.0, 3], {"units": "m", "long_name": "height above sea bed"})},), "z"),
+        (({}, {"geospatial_vertical_min": 39, "geospatial_vertical_max": 41}), "geospatial"),
+        (({}, {"deployment_depth": "40m"}), "deployment_depth"),
+        (({}, {}, {"initial_sensor_depth": 40}), "initial_sensor_depth"),
+    ],
+)
+def test_a_hint_of_a_depth_is_put_to_the_user(opened, given, cause):
+    observations = opened(*given)
+    with pytest.raises(ValueError, match=f"copied from {cause}"):
+        forecast(observations)
+    assert_allclose(forecast(observations.drop_vars("possible_depth")), AT_SURFACE)
+
+
+def test_a_hint_can_be_declared_and_spares_the_surface(opened):
+    observations = opened(row("DepSM,sst", "40,20"))
+    assert_allclose(forecast(ov.declare(observations, depth=("possible_depth", "m"))), AT_40_M)
+    surface = MODEL.isel(depth=0, drop=True).expand_dims(lat=[0.0, 3.0], lon=[0.0, 3.0])
+    assert ov.pair(surface.rename(temp="sst"), observations, variable="sst").verify.n() == 1
+
+
+def parts(**numbers):
+    numbers = {"year": 2020, "month": 1} | numbers
+    return {name: ("n", [number] * 2) for name, number in numbers.items()}
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        (parts(day=1, hr=11, min=60),),
+        (parts(day=1.5),),
+        ({"time": ("n", ["2020-01-01 07:00"] * 2, {"time_zone": "UTC-5"})},),
+        ({"time": ("n", ["2020-01-01 12:00Z"] * 2)}, {"time_zone": "EST"}),
+        ("UTC offset: -5\ntime,x\n2020-01-01 07:00,1",),
+        ("time,utc_offset,x\n2020-01-01 08:30,-3.5,1",),
+        ("time (UTC+9.5),x\n2020-01-01 21:30,1",),
+    ],
+)
+def test_a_time_is_put_together(opened, given):
+    assert (opened(*given)["time"] == NOON).all()
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ("datetime,tz_cd,x\n2020-01-01 07:00,EST,1", "'EST' time"),
+        ("time,tz,x\n2020-01-01 07:00,-5,1\n2020-07-01 07:00,-4,1", "mixed"),
+        ({"time": ("n", ["2020-01-01 07:00"] * 2, {"time_zone": "EST"})}, "'EST' time"),
+        ({"date": ("n", ["2020-01-01"] * 2), "time": ("n", ["06:00"] * 2)}, "'time' looks like"),
+        ({"date": ("n", [NOON.astype("M8[D]")] * 2), "hour": ("n", [6, 7])}, "'hour' looks like"),
+        ("date,GMT,x\n2020-01-01,0630,1", "'GMT' looks like"),
+        ("time,elapsed (s)\n2020-01-01 07:00,0\n2020-01-01 07:00,90000", "'elapsed' looks like"),
+        ("time,lat_deg,lat_min,lon\n2020-01-01,10,30.5,2", "their minutes"),
+        ({"lon": ("n", [1.0, -999.0])}, "the longitude -999"),
+        (row("depth,sample_depth", "150,40"), "depth of the bed"),
+        ("/begin_header\n/fields=date,time,Wt\n/end_header\n20200101,06:00:00,1", "SeaBASS"),
+    ],
+)
+def test_what_would_be_misplaced_is_refused(opened, given, message):
+    with pytest.raises(ValueError, match=message):
+        opened(given)
+
+
+def test_a_cast_keeps_one_time_beside_its_seconds(opened):
+    cast = "time,elapsed (s),depth\n2020-01-01 12:00,0,1\n2020-01-01 12:00,900,400"
+    assert (opened(cast)["time"] == NOON).all()
+
+
+def test_hemispheres_in_columns_of_their_own(opened):
+    found = opened("time,lat,NS,lon,EW\n2020-01-01,10,S,20,E\n2020-01-02,10,n,20,w")
+    assert_array_equal([found["latitude"], found["longitude"]], [[-10, 10], [20, -20]])
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "units"),
+    [
+        (row("hs_ft", "3.5"), "hs_ft", "ft"),
+        (row("Hs/ft", "3.5"), "Hs/ft", "ft"),
+        (row("u_cm_s", "3.5"), "u_cm_s", "cm/s"),
+        (row('"Air, °F"', "60.5"), "Air, °F", "°F"),
+        (row("hs,units", "3.5,ft"), "hs", "ft"),
+        (row("hs", "3.5", "Units: feet\n"), "hs", "feet"),
+        (row("hs", "3.5", "Units: metric\n"), "hs", None),
+    ],
+)
+def test_units_outside_brackets(opened, text, name, units):
+    assert opened(text)[name].attrs.get("units") == units
