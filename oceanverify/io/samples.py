@@ -24,7 +24,8 @@ RUN = " run"  # no netCDF name begins with a space
 
 
 def variables_of(source: Source) -> Variables:
-    return {name: field.load() for name, field in source.fields.items()}
+    fields = source.fields.items()
+    return {name: xr.Variable(f.dims, f.values, f.attrs, fastpath=True) for name, f in fields}
 
 
 def aligned(variable: xr.Variable, dims: Collection[Hashable]) -> np.ndarray:

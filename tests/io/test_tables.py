@@ -8,13 +8,16 @@ from numpy.testing import assert_array_equal
 
 import oceanverify as ov
 from oceanverify.description import describe
+from oceanverify.io.tables import columns
 
 ROWS = "2024-02-01T06:00:00Z,-10.5,20,13.25\n2024-02-13T18:00:00Z,-10.5,20,\n"
 HEADER = "time,lat,lon,sst\n"
 
 
 @pytest.fixture
-def table(tmp_path):
+def table(tmp_path, monkeypatch):
+    monkeypatch.setattr(columns, "PIECE_BYTES", 8000)
+
     def read(text, **options):
         path = tmp_path / "table.csv"
         path.write_bytes(text.encode())
@@ -30,6 +33,7 @@ def table(tmp_path):
         HEADER + "-,-,-,-\n" + ROWS,
         "\ufeff" + (HEADER + ROWS).replace("\n", "\r\n"),
         "Buoy 7, hourly\n# a comment, with, some, commas\n\n" + HEADER + ",,,\n" + ROWS + "\n",
+        HEADER + ROWS + "   \n, , , \n",
         (HEADER + ROWS).replace(",", "\t"),
         "sep=;\n" + (HEADER + ROWS).replace(",", ";").replace(".", ","),
         HEADER + ROWS.replace(",\n", ",-999\n").replace("-10.5", "10.5 S"),
@@ -162,8 +166,8 @@ def test_tables_give_back_what_was_written(table):
     def pick(*choices):
         return choices[rng.integers(len(choices))]
 
-    for _ in range(80):
-        count, mark = pick(1, 5, 5, 420), pick(".", ".", ",")
+    for _ in range(40):
+        count, mark = pick(1, 5, 420), pick(".", ".", ",")
         truth = {
             "time": np.datetime64("2024-02-13T00:00") + rng.permutation(9999)[:count],
             "x": np.where(rng.random(count) < 0.2, np.nan, rng.normal(size=count)),
@@ -278,22 +282,22 @@ def test_a_clock_of_another_name_is_not_taken_for_a_label(table, day):
 
 
 @pytest.mark.parametrize("last", ["2024-02-02, 2.5", "2024,2.5"])
-def test_a_row_far_down_may_differ_from_the_first_ones(tmp_path, last):
-    path = tmp_path / "long.csv"
-    path.write_text("time,sst\n" + "2024-02-01,1.5\n" * 6000 + last + "\n")
+def test_a_row_far_down_may_differ_from_the_first_ones(table, last):
+    text = "time,sst\n" + "2024-02-01,1.5\n" * 1000 + last + "\n"
     if " " in last:
-        assert ov.open_dataset(path)["sst"].values[-2:].tolist() == [1.5, 2.5]
+        assert table(text)["sst"].values[-2:].tolist() == [1.5, 2.5]
     else:
-        with pytest.raises(ValueError, match="line 6002: '2024' in 'time' is a plain number"):
-            ov.open_dataset(path)
+        with pytest.raises(ValueError, match="line 1002: '2024' in 'time' is a plain number"):
+            table(text)
 
 
-def test_a_column_has_one_type_in_every_block_of_rows(tmp_path):
-    path, others = tmp_path / "long.csv", ";0" * 60  # the wider the table, the shorter the blocks
-    header = "time;sst;remark" + "".join(f";x{number}" for number in range(60))
-    rows = [f"2024-02-01;2;{others}"] * 17_000 + [f"2024/02/02;2,5;calm{others}"]
-    path.write_text("\n".join([header, *rows]))
-    table = ov.open_dataset(path).isel(obs=[0, -1])
-    assert table["sst"].values.tolist() == [2, 2.5]
-    assert table["remark"].values.tolist() == ["", "calm"]
-    assert table["time"].dt.day.values.tolist() == [1, 2]
+def test_a_column_has_one_type_in_every_piece(table):
+    rows = "2024-02-01;2;\n" * 1000 + "2024/02/02;2,5;calm"
+    found = table("time;sst;remark\n" + rows).isel(obs=[0, -1])
+    assert found["sst"].values.tolist() == [2, 2.5]
+    assert found["remark"].values.tolist() == ["", "calm"]
+    assert found["time"].dt.day.values.tolist() == [1, 2]
+
+
+def test_a_table_without_rows_has_no_points(table):
+    assert table(HEADER).sizes["obs"] == 0

@@ -152,7 +152,9 @@ def _parse(
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The cells of some rows, which begin and end with a line break, and how many each row has."""
     delimiter = layout.delimiter.encode()
-    dated = _dated_places(layout, rows)
+    dated, characters = _dated_places(layout, rows), np.frombuffer(rows, "u1")
+    is_delimiter = characters == ord(delimiter)
+    is_padding = (characters[1:] == ord(" ")) & (is_delimiter | (characters == ord("\n")))[:-1]
     frame = pd.read_csv(
         io.BytesIO(delimiter * (layout.width - 1) + rows),  # a header that gives the full width
         sep=layout.delimiter,
@@ -165,15 +167,14 @@ def _parse(
         decimal=decimal,
         na_values=MISSING,
         keep_default_na=False,
-        # This slows the parser by a fifth. Without it, a padded cell may stay text, which is safe.
-        skipinitialspace=b'"' in rows or delimiter + b" " in rows[:1000],
+        skipinitialspace=bool(is_padding.any()) or b'"' in rows,  # which costs a fifth more
         skip_blank_lines=False,
         encoding_errors="replace",
         low_memory=False,
         **_EXACT_FLOATS,
     )
     # The parser fills up short rows and cuts long ones. If none is short, a count shows the rest.
-    delimiters = np.count_nonzero(np.frombuffer(rows, "u1") == ord(delimiter))
+    delimiters = np.count_nonzero(is_delimiter)
     if delimiters == len(frame) * (layout.width - 1) and frame.iloc[:, -1].notna().all():
         return frame, np.full(len(frame), layout.width)
     return frame, _row_lengths(rows, delimiter, layout.width)
