@@ -145,12 +145,12 @@ class Catalogue:
             return [ours == theirs for ours, theirs in zip(places, archive.places, strict=True)]
 
         archive = max(self.archives.values(), key=likeness, default=None)
-        if is_new := (archive is None or not any(likeness(archive))):
+        is_new = archive is None or not any(likeness(archive))
+        if archive is None or is_new:
             name = digest(places)
             while name in self.archives:  # an archive that was here has moved away
                 name = digest(name)
             archive = self.archives[name] = Archive(name, [])
-        assert archive is not None
         self.has_changed |= archive.places != places
         archive.places = places
         return archive, is_new
@@ -160,9 +160,8 @@ class Catalogue:
         others = [other for other in self.archives.values() if other is not archive]
         dates = {known.date for other in others for known in other.files.values()} - {None}
         versions: dict[str | None, list[str]] = {}
-        for file in [file for file in files if file.date in dates and not is_url(file.path)][
-            -_COMPARED:
-        ]:
+        comparable = [file for file in files if file.date in dates and not is_url(file.path)]
+        for file in comparable[-_COMPARED:]:
             with suppress(OSError):  # it is named when it is examined
                 version = version_of(file.path, Stamp.of(file.path))
                 versions.setdefault(file.date, []).append(version)

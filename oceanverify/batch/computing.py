@@ -32,8 +32,9 @@ from oceanverify.engine.moments import REASONS
 from oceanverify.engine.pairs import Pairs
 from oceanverify.pairing import NoOverlapError
 from oceanverify.spelling import spelled_as
-from oceanverify.verification import OBSERVED, Input, Recipe, pairs_of
+from oceanverify.verification import OBSERVED, Input, Recipe
 from oceanverify.verification.inputs import as_runs
+from oceanverify.verification.pairs import pairs_of
 from oceanverify.verification.patterns import shown
 
 Datasets = dict[str, xr.Dataset]  # by the name of a model, a role or a state
@@ -73,7 +74,7 @@ class Opener:
                 owners = period.untimed.get(role, [])
                 observed[role] = _within(whole, period, with_untimed=set(owners) == set(files))
                 if owners and set(owners) != set(files):
-                    own = given.open([file.path for file in owners], recipe.folder)
+                    own = given.open([file.path for file in owners], recipe.folder, {})
                     observed[role] = _with_untimed(observed[role], own)
         return forecasts, observed
 
@@ -147,10 +148,15 @@ def _states(
 ) -> Datasets:
     """The states of a period. In a trial they stay lazy, so that it reads no forecast."""
     forecasts, observed = opener.inputs(recipe, runs, period)
-    # One period among many may lack some leads, or have no pair at all.
-    partial = not (is_trial or recipe.whole_record)
-    pairs = {r: pairs_of(recipe, forecasts, own, partial=partial) for r, own in observed.items()}
-    pairs |= {role: _dated(pairs[role], period) for role in period.untimed}
+    partial, pairs = not (is_trial or recipe.whole_record), {}
+    for role, own in observed.items():
+        (found,) = pairs_of(recipe, forecasts, own, partial=partial, named=True).values()
+        if partial and "drifters' positions" in found.attrs.get("pairing", ""):
+            raise ValueError(
+                "Currents from the positions of drifters need each whole track, and periods would"
+                " cut them. Give the case `whole_record: true`."
+            )
+        pairs[role] = _dated(found, period) if role in period.untimed else found
     if is_trial:
         return states_of(recipe, {r: _lazy(own) for r, own in pairs.items()}, forecasts, observed)
     size = sum(own.nbytes for own in pairs.values())

@@ -7,9 +7,9 @@ from typing import Self
 from pydantic import Field, PrivateAttr, ValidationError, model_validator
 
 from oceanverify.batch.execution import Execution
-from oceanverify.verification import Recipe, Verification
+from oceanverify.verification import Verification
 from oceanverify.verification.reading import Document, as_yaml, mistakes_in, without_secrets
-from oceanverify.verification.values import Expanded, mistake
+from oceanverify.verification.values import Expanded, mistake, setting
 
 STORE = "store"
 
@@ -17,9 +17,8 @@ STORE = "store"
 class Config(Verification):
     """A batch run."""
 
-    output: Expanded = Field(
-        default="results",
-        description="The folder for the results and the store, relative to the config.",
+    output: Expanded = setting(
+        "The folder for the results and the store, relative to the config.", "results"
     )
     execution: Execution = Field(default_factory=Execution, description="Where to compute.")
 
@@ -45,18 +44,13 @@ class Config(Verification):
                         *("cases", name),
                     )
                 folders.append(folder.lower())
-                _check_record(recipe, "cases", name)
+                if recipe.whole_record and any(given.rolling for given in recipe.inputs):
+                    raise mistake(
+                        f"{recipe.whole_record} needs all the pairs at once, but the files of a"
+                        " `rolling` input get deleted. Leave one of the two out.",
+                        *("cases", name),
+                    )
         return self
-
-
-def _check_record(recipe: Recipe, *place: str) -> None:
-    inputs = [*recipe.observations.values(), *recipe.models.values()]
-    if any(given.rolling for given in inputs) and recipe.whole_record:
-        raise mistake(
-            f"{recipe.whole_record} needs all the pairs at once, but the files of a `rolling` input"
-            " get deleted. Leave one of the two out.",
-            *place,
-        )
 
 
 def load_config(path: str | Path) -> Config:

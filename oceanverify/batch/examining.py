@@ -106,7 +106,7 @@ class _Examiner:
             header = read_header(path, given.storage_options) if self._expects_grids else None
             if header is None:
                 self._expects_grids = False
-                return examined(_holdings(given.open([path], folder)))
+                return examined(_holdings(given.open([path], folder, {})))
             # A copy has none of the cached outlines, which pickle would write out at full size.
             return examined(self._grid_holdings(enquiry, header), pickle.dumps(replace(header)))
         except OSError as error:

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, model_validator
 
-from oceanverify.verification.values import Expanded, OneOrMore, Section, Word, mistake
+from oceanverify.verification.values import Expanded, OneOrMore, Section, Word, mistake, setting
 
 QUEUES = {"slurm": "SLURMCluster", "pbs": "PBSCluster", "lsf": "LSFCluster"}
 _LOCAL = ("auto", "threads", "processes")
@@ -30,53 +30,42 @@ def _size(text: str) -> str:
 class Execution(Section):
     """Where periods are computed. It never changes the results. A plain word stands for `kind`."""
 
-    kind: Literal["auto", "threads", "processes", "scheduler", "slurm", "pbs", "lsf"] = Field(
-        default="auto",
-        description="Threads of this process, processes on this machine, a Dask scheduler that is"
-        " already running, or workers submitted to a queue. `auto` is processes where they can be"
-        " forked, and else threads.",
+    kind: Literal["auto", "threads", "processes", "scheduler", "slurm", "pbs", "lsf"] = setting(
+        "Threads of this process, processes on this machine, a Dask scheduler that is already"
+        " running, or workers submitted to a queue. `auto` is processes where they can be forked,"
+        " and else threads.",
+        "auto",
     )
-    cores: int | None = Field(
-        default=None,
+    cores: int | None = setting(
+        "The most cores to use, by default all that this job was given; on a queue, the cores of"
+        " each job, by default 1.",
         ge=1,
-        description="The most cores to use, by default all that this job was given; on a queue,"
-        " the cores of each job, by default 1.",
     )
-    memory: Annotated[str, AfterValidator(_size)] | None = Field(
-        default=None,
-        description="The most memory to plan for, such as `8GB`, by default what this job was"
-        " given; on a queue, the memory of each job, by default 2 GB for each core.",
+    memory: Annotated[str, AfterValidator(_size)] | None = setting(
+        "The most memory to plan for, such as `8GB`, by default what this job was given; on a"
+        " queue, the memory of each job, by default 2 GB for each core."
     )
-    address: Expanded | None = Field(default=None, description="The running scheduler's address.")
-    scheduler_file: Expanded | None = Field(default=None, description="Or the file that it wrote.")
-    wait: float = Field(
-        default=60, gt=0, description="Minutes to wait while there is no worker, before giving up."
+    address: Expanded | None = setting("The running scheduler's address.")
+    scheduler_file: Expanded | None = setting("Or the file that it wrote.")
+    wait: float = setting("Minutes to wait while there is no worker, before giving up.", 60, gt=0)
+    jobs: int = setting("How many jobs of workers to keep queued.", 1, ge=1, le=10_000)
+    queue: Word | None = setting("The queue or partition.")
+    account: Word | None = setting("The account or project to charge.")
+    walltime: Word = setting("Each job's time limit, as `HH:MM` or `HH:MM:SS`.", "01:00")
+    interface: Word | None = setting(
+        "The network interface between this process and the jobs, such as `ib0`, or `lo` on a"
+        " single machine. Needed on a queue."
     )
-    jobs: int = Field(
-        default=1, ge=1, le=10_000, description="How many jobs of workers to keep queued."
+    tls: bool = setting(
+        "Admit only these jobs to the scheduler, with temporary certificates. Without it, anyone"
+        " who can reach the interface can run code as you.",
+        True,
     )
-    queue: Word | None = Field(default=None, description="The queue or partition.")
-    account: Word | None = Field(default=None, description="The account or project to charge.")
-    walltime: Word = Field(
-        default="01:00", description="Each job's time limit, as `HH:MM` or `HH:MM:SS`."
+    directives: Annotated[list[str], OneOrMore] = setting(
+        "Further options for the job script's header, such as `--qos=short`.", []
     )
-    interface: Word | None = Field(
-        default=None,
-        description="The network interface between this process and the jobs, such as `ib0`, or"
-        " `lo` on a single machine. Needed on a queue.",
-    )
-    tls: bool = Field(
-        default=True,
-        description="Admit only these jobs to the scheduler, with temporary certificates. Without"
-        " it, anyone who can reach the interface can run code as you.",
-    )
-    directives: Annotated[list[str], OneOrMore] = Field(
-        default=[],
-        description="Further options for the job script's header, such as `--qos=short`.",
-    )
-    prologue: Annotated[list[str], OneOrMore] = Field(
-        default=[],
-        description="Shell commands that each job runs first, such as `module load python`.",
+    prologue: Annotated[list[str], OneOrMore] = setting(
+        "Shell commands that each job runs first, such as `module load python`.", []
     )
 
     @classmethod

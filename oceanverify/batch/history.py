@@ -13,8 +13,7 @@ from oceanverify.batch import REVISION
 from oceanverify.batch.integrity import Json
 from oceanverify.batch.planning import Period, Plan
 from oceanverify.batch.store import Key, Shelf
-from oceanverify.batch.timeline import Fault, seconds
-from oceanverify.cf.calendars import DAY
+from oceanverify.batch.timeline import Fault, span_of
 from oceanverify.report.manifest import Note
 
 _OTHER_REVISION = (
@@ -38,6 +37,15 @@ class Standing:
     empty: list[Note] = field(default_factory=list)
     outdated: dict[Key, Note] = field(default_factory=dict)  # among the stored
 
+    def stand_in(self, key: Key, period: Period) -> None:
+        """Let a stored period stand for one whose files are gone."""
+        self.stored.append(key)
+        if key.revision != REVISION:
+            message = _OTHER_REVISION.format(key.revision, REVISION)
+            self.outdated[key] = Note(period=_label(key), message=message)
+        elif key.inputs != period.key.inputs:
+            self.outdated[key] = Note(period=_label(key), message=_CHANGED)
+
 
 def _note(period: str | None, faults: list[Fault]) -> Note:
     more = f" And {len(faults) - 1:,} more like it." * (len(faults) > 1)
@@ -47,6 +55,17 @@ def _note(period: str | None, faults: list[Fault]) -> Note:
 
 def _label(key: Key) -> str:
     return key.first if key.first == key.last else f"{key.first} to {key.last}"
+
+
+def _lost(label: str, damaged: list[Path], period: Period | None = None) -> Note:
+    if not damaged:
+        gone = [file.path for file in period.gone] if period else []
+        return Note(period=label, files=gone, message=_NOT_STORED)
+    message = (
+        f"{damaged[0]} is damaged, and the files that it was computed from are gone. Restore"
+        " it from a backup, or restore them."
+    )
+    return Note(period=label, files=[str(damaged[0])], message=message)
 
 
 @dataclass
@@ -61,61 +80,35 @@ class History:
         by_days: dict[tuple[str, str], list[Key]] = {}
         for key in held:
             by_days.setdefault(key.days, []).append(key)
-        chosen = {
-            period.key: self._closest(period, by_days.get(period.key.days, []))
-            for period in self.plan.periods
-            if not (period.faults or period.can_run or period.key in held)
-        }
-        lost = [
-            p for p in self.plan.periods if p.key in chosen and not (chosen[p.key] or p.why_empty)
-        ]
+        rolled = [p for p in self.plan.periods if not (p.faults or p.can_run or p.key in held)]
+        stand_ins = {p.key: self._closest(p, by_days.get(p.key.days, [])) for p in rolled}
+        lost = [p for p in rolled if not (stand_ins[p.key] or p.why_empty)]
         months = self._months_over(lost, by_days)
         damaged = self.shelf.damaged()
         standing.failed += [_note(None, [fault]) for fault in self.plan.unplaced]
         for period in self.plan.periods:
             if month := next((m for m in months if m.first <= period.key.first <= m.last), None):
                 if month.first == period.key.first:
-                    self._keep(standing, month, months[month])
+                    standing.stand_in(month, months[month])
             elif period.faults:
                 standing.failed.append(_note(period.label, period.faults))
             elif period.key in held:
                 standing.stored.append(period.key)
-            elif closest := chosen.get(period.key):
-                self._keep(standing, closest, period)
+            elif closest := stand_ins.get(period.key):
+                standing.stand_in(closest, period)
             elif period.can_run:
                 standing.wanted.append(period)
             elif period.why_empty:
                 standing.empty.append(Note(period=period.label, message=period.why_empty))
             else:
                 paths = [p for k, p in damaged.items() if k.first <= period.key.first <= k.last]
-                standing.failed.append(self._lost(period.label, paths, period))
-        if self.plan.is_rolling:  # the catalogue may have been lost too
-            first, last = self.plan.bounds
-            early = [key for key in damaged if first <= key.first < self.plan.days[0]]
-            standing.failed += [
-                self._lost(_label(key), [damaged[key]]) for key in sorted(early) if key.last <= last
-            ]
+                standing.failed.append(_lost(period.label, paths, period))
+        first, last = self.plan.asked_days
+        for key in sorted(damaged) if self.plan.is_rolling else ():
+            # A damaged period before the plan's first day: the catalogue has been lost too.
+            if first <= key.first < self.plan.days[0] and key.last <= last:
+                standing.failed.append(_lost(_label(key), [damaged[key]]))
         return standing
-
-    @staticmethod
-    def _lost(label: str, damaged: list[Path], period: Period | None = None) -> Note:
-        if not damaged:
-            gone = [file.path for file in period.gone] if period else []
-            return Note(period=label, files=gone, message=_NOT_STORED)
-        message = (
-            f"{damaged[0]} is damaged, and the files that it was computed from are gone. Restore"
-            " it from a backup, or restore them."
-        )
-        return Note(period=label, files=[str(damaged[0])], message=message)
-
-    @staticmethod
-    def _keep(standing: Standing, key: Key, period: Period) -> None:
-        standing.stored.append(key)
-        if key.revision != REVISION:
-            message = _OTHER_REVISION.format(key.revision, REVISION)
-            standing.outdated[key] = Note(period=_label(key), message=message)
-        elif key.inputs != period.key.inputs:
-            standing.outdated[key] = Note(period=_label(key), message=_CHANGED)
 
     def _closest(self, period: Period, keys: list[Key]) -> Key | None:
         """Of those stored for a period's days, the one that can best stand for it."""
@@ -147,7 +140,7 @@ class History:
         for first, last in sorted(sorted(spans, reverse=True), key=lambda days: days[0]):
             is_free = all(key.last < first for key in found)
             if is_free and any(first <= period.key.first <= last for period in lost):
-                period = self.plan.period(first, float(seconds(first)), float(seconds(last)) + DAY)
+                period = self.plan.period(first, *span_of(first, last))
                 if key := self._closest(period, by_days[first, last]):
                     found[key] = period
         return found

@@ -28,13 +28,15 @@ from oceanverify.batch.timeline import (
     dates_between,
     end_of,
     seconds,
+    span_of,
 )
 from oceanverify.cf.calendars import DAY
-from oceanverify.verification import OBSERVED, Case, Input, Recipe
+from oceanverify.verification import OBSERVED, Case, Days, Input, Recipe
 from oceanverify.verification.values import as_lead
 
 Array = np.ndarray
 Files = dict[str, list[InputFile]]  # by role
+Timelines = dict[str, InputTimeline]  # by role, or by model
 NO_OBSERVATIONS = "There are no observations."
 _SLACK = 60.0  # seconds by which equal time stamps may differ
 
@@ -207,13 +209,10 @@ class _ModelNeeds:
     @cached_property
     def _at_hand(self) -> dict[float | None, _Spans]:
         """The steps whose files can be opened: for each lead, or all together."""
-        timeline = self.timeline
+        timeline, at_hand = self.timeline, self.timeline.is_at_hand
         if not self.leads:
-            return {None: _by_stamp(timeline, timeline.is_at_hand)}
-        return {
-            lead: _by_stamp(timeline, timeline.is_at_hand & (timeline.leads == lead))
-            for lead in self.leads
-        }
+            return {None: _by_stamp(timeline, at_hand)}
+        return {own: _by_stamp(timeline, at_hand & (timeline.leads == own)) for own in self.leads}
 
     def examples(self, steps: Array, time: float) -> list[InputFile]:
         """The nearest file with each lead that these steps lack, or with any step at all."""
@@ -228,12 +227,7 @@ class Plan:
     """The periods of one case."""
 
     def __init__(
-        self,
-        name: str,
-        recipe: Recipe,
-        config: Config,
-        observed: dict[str, InputTimeline],
-        modelled: dict[str, InputTimeline],
+        self, name: str, recipe: Recipe, days: Days, observed: Timelines, modelled: Timelines
     ):
         self.name, self.recipe = name, recipe
         self.timelines = observed | {role_of(model): own for model, own in modelled.items()}
@@ -245,14 +239,12 @@ class Plan:
             _ModelNeeds(model, recipe, modelled[source], self.are_points)
             for model, source in recipe.sources.items()
         ]
-        inputs: list[Input] = [*recipe.observations.values(), *recipe.models.values()]
-        self.is_rolling = any(given.rolling for given in inputs)
+        self.is_rolling = any(given.rolling for given in recipe.inputs)
         # A month could not be computed again once its first file had gone, so its days are kept.
-        self.step = "day" if self.is_rolling else config.period.step
-        days = config.period
+        self.step = "day" if self.is_rolling else days.step
         limits = [observed[OBSERVED].extent, *(own.cover for own in modelled.values())]
         first = max(filter(None, (days.start, recipe.case.start)), default=None)
-        self.bounds = str(first or "0000"), str(days.end or "9999")
+        self.asked_days = str(first or "0000"), str(days.end or "9999")
         start = float(seconds(first)) if first else max(own[0] for own in limits)
         end = float(seconds(days.end)) if days.end else min(own[1] for own in limits)
         if not (np.isfinite([start, end]).all() and start // DAY <= end // DAY):
@@ -281,14 +273,10 @@ class Plan:
 
     @cached_property
     def _exclusions(self) -> list[tuple[Json, float, float]]:
-        return [
-            (
-                [each.platform, *(day and str(day) for day in (each.start, each.end))],
-                float(seconds(each.start)) if each.start else -np.inf,
-                float(seconds(each.end)) if each.end else np.inf,
-            )
-            for each in sorted(self.recipe.case.exclude, key=str)
-        ]
+        """Each as plain data, with when it starts and ends."""
+        ordered = sorted(self.recipe.case.exclude, key=str)
+        plain = ([e.platform, e.start and str(e.start), e.end and str(e.end)] for e in ordered)
+        return [(each, *span_of(each[1], each[2])) for each in plain]
 
     @cached_property
     def _untimed(self) -> dict[float, Files]:
@@ -302,9 +290,7 @@ class Plan:
 
     def period(self, label: str, start: float, end: float) -> Period:
         """The period from `start` up to `end`, with its files."""
-        exclusions = [
-            each for each, first, last in self._exclusions if first < end and start <= last
-        ]
+        exclusions = [e for e, since, until in self._exclusions if since < end and start < until]
         period = Period(label, start, end, exclusions=exclusions)
         for day in np.arange(start, end, DAY).tolist() if self._untimed else ():
             for role, files in self._untimed.get(day, {}).items():
@@ -379,11 +365,7 @@ def plans_of(config: Config, surveyor: Surveyor) -> list[Plan]:
         names = recipe.observation_names
         observed = {role: timeline(names[role], own) for role, own in recipe.observations.items()}
         if observed[OBSERVED].is_timeless:
-            raise ValueError(
-                f"The observations {names[OBSERVED]!r} have no dates to divide them by."
-            )
-        modelled = {
-            model: timeline(model, recipe.models[model]) for model in recipe.sources.values()
-        }
-        plans.append(Plan(name, recipe, config, observed, modelled))
+            raise ValueError(f"The observations {names[OBSERVED]!r} have no dates to cut them by.")
+        modelled = {own: timeline(own, recipe.models[own]) for own in recipe.sources.values()}
+        plans.append(Plan(name, recipe, config.period, observed, modelled))
     return plans

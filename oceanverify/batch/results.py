@@ -46,7 +46,7 @@ class Secrets:
     def __init__(self, config: Config):
         inputs = (*config.models.values(), *config.observations.values())
         paths = [path for own in inputs for path in (*own.files, *getattr(own, "replaced_by", ()))]
-        paths += [path for recipe in config.recipes().values() for path in recipe.fixed_files()]
+        paths += [path for recipe in config.recipes().values() for path, _ in recipe.fixed_files()]
         paths.append(config.output)
         names = set(re.findall(r"\$\{?(\w+)", config.published()))
         values = {os.environ.get(name, ""): f"${{{name}}}" for name in sorted(names)}
@@ -223,7 +223,7 @@ def _refuse_to_replace_inputs(results: Path, draft: Path, histories: list[Histor
     names = {target.name for target in targets}
     for plan in (history.plan for history in histories):
         paths = [file.path for files in plan.files().values() for file in files]
-        for path in (*paths, *plan.recipe.fixed_files()):
+        for path in (*paths, *(path for path, _ in plan.recipe.fixed_files())):
             if os.path.basename(path) in names and Path(path).resolve() in targets:
                 raise ValueError(
                     f"The results would replace the input {path}. Choose another `output`."
@@ -238,17 +238,14 @@ def finish_publishing(results: Path) -> None:
     ready, previous = results / _READY, results / _READY / _PREVIOUS
     if (ready / MANIFEST).exists():
         current = {entry.name: entry.tables for entry in read_manifest(ready).cases}
-        stale: list[str] = []
         if (results / MANIFEST).exists():
             (results / PAGE).unlink(missing_ok=True)
             (results / MANIFEST).rename(previous / MANIFEST)
         with suppress(ValueError):  # there were no results, or their manifest is damaged
             for entry in (e for e in read_manifest(previous).cases if e.name in current):
-                dropped = entry.tables.keys() - current[entry.name].keys()
-                names = [os.path.basename(name) for name in dropped]
-                stale += [f"{entry.name}/{n}{suffix}" for n in names for suffix in (".nc", ".csv")]
-        for name in stale:
-            (results / name).unlink(missing_ok=True)
+                for name in map(os.path.basename, entry.tables.keys() - current[entry.name].keys()):
+                    for suffix in (".nc", ".csv"):  # of a table that is no longer asked for
+                        (results / entry.name / f"{name}{suffix}").unlink(missing_ok=True)
         for path in list(_drafted(ready)):
             (ready / path).replace(results / path)
         if (ready / PAGE).exists():

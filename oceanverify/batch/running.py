@@ -134,7 +134,7 @@ class _Run:
             shelf.verify()
 
     def _history(self, plan: Plan) -> History:
-        files = plan.recipe.fixed_files().items()
+        files = plan.recipe.fixed_files()
         fixed = [self.store.catalogue.fixed_version(path, options) for path, options in files]
         return History(plan, self.store.shelf(plan.name, plan.settings() | {"fixed_files": fixed}))
 

@@ -19,7 +19,15 @@ from oceanverify.batch.examining import (
 from oceanverify.batch.integrity import Stamp
 from oceanverify.batch.migration import OldStore
 from oceanverify.batch.store import Store
-from oceanverify.batch.timeline import Fault, Inventory, date_at, dates_between, end_of, seconds
+from oceanverify.batch.timeline import (
+    Fault,
+    Inventory,
+    date_at,
+    dates_between,
+    end_of,
+    seconds,
+    span_of,
+)
 from oceanverify.batch.workers import Progress, Workers, in_words
 from oceanverify.cf.calendars import DAY
 from oceanverify.chunks import in_threads
@@ -47,8 +55,7 @@ class Surveyor:
 
     def inventory(self, name: str, given: Input, days: Days, held: float) -> Inventory:
         """The files that these days need, if persistence holds a step for `held` seconds."""
-        start = float(seconds(days.start)) if days.start else -np.inf
-        end = float(seconds(days.end)) + DAY if days.end else np.inf
+        start, end = span_of(days.start, days.end)
         inventory = Inventory(name, given, self.folder, start, end)
         is_climatology = isinstance(given, Model) and given.climatology
         listed = (-np.inf, np.inf) if is_climatology else (start - held - _YEAR, end + _YEAR)

@@ -34,6 +34,12 @@ def seconds(dates: ArrayLike | object) -> Array:
     return np.asarray(dates).astype("M8[s]").astype(np.float64)
 
 
+def span_of(first_day: object, last_day: object) -> tuple[float, float]:
+    """When some days start and end, in seconds. Either day may be None, for no limit."""
+    start = float(seconds(first_day)) if first_day else -np.inf
+    return start, float(seconds(last_day)) + DAY if last_day else np.inf
+
+
 def date_at(times: ArrayLike, unit: str = "D") -> Array:
     return np.asarray(np.floor(times)).astype(np.int64).astype("M8[s]").astype(f"M8[{unit}]")
 

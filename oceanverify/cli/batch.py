@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 import click
 import xarray as xr
 
-from oceanverify.cli.progress import showing_progress
-from oceanverify.cli.tables import (
+from oceanverify.cli.printing import (
     counts_in_words,
     print_qc_findings,
     print_table,
     say,
     settings_in_words,
+    showing_progress,
 )
 from oceanverify.stats.table import label_of
 

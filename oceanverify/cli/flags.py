@@ -66,9 +66,7 @@ SECTIONS = {
     "The inputs": (
         _indirect("--model", "repeated", "A further forecast: NAME=FILES."),
         Flag("--baseline", help="Add skill against a model, persistence or climatology."),
-        _indirect(
-            "--analysis", "text", "The series that persistence or a climatology is made from."
-        ),
+        _indirect("--analysis", "text", "The series that persistence or a climatology comes from."),
         _indirect("--delayed", "text", "Delayed-mode files, to compare with OBSERVATION's QC."),
         _indirect(
             "--declare",
@@ -87,8 +85,8 @@ SECTIONS = {
         _indirect(
             "--variable -v",
             "repeated",
-            "A name, a quantity, a derived"
-            " one such as isotherm_depth:20, or FORECAST,OBSERVATION. Repeat it for several.",
+            "A name, a quantity, a derived one such as isotherm_depth:20, or FORECAST,OBSERVATION."
+            " Repeat it for several.",
         ),
         Flag("--variables", help="Several variables, with commas between them."),
         Flag("--vector"),
@@ -125,9 +123,7 @@ SECTIONS = {
             " NAME=lon,lat;lon,lat;... for a polygon; or NAME=FILE:VARIABLE for a mask.",
         ),
         Flag("--depth-bins"),
-        Flag(
-            "--map", help="Score in boxes of this many degrees; or true, for each cell of a grid."
-        ),
+        Flag("--map", help="Score in boxes of this many degrees; or true, in each cell of a grid."),
         Flag("--platforms", kind="switch", help="Score each platform."),
     ),
     "The scores": (
@@ -150,11 +146,7 @@ SECTIONS = {
         Flag("--seed", "intervals.seed"),
         Flag("--decompose", "decomposition.kind"),
         Flag("--quantiles", "decomposition.quantiles"),
-        Flag(
-            "--likelihood",
-            "likelihood.families",
-            help="Weigh error families: default, or such as normal,laplace.",
-        ),
+        Flag("--likelihood", "likelihood.families", help="Weigh these error families, or default."),
         Flag("--priors", "likelihood.priors"),
         Flag("--effective-n", "likelihood.effective_n"),
         _indirect("--counts", "switch", "Give the counts of pairs used and left out."),
@@ -213,6 +205,8 @@ def settings_of(forecast: str, observation: str | None, given: Given) -> Setting
     _add_inputs(settings, forecast, observation, given)
     case = settings["cases"][CASE]
     if variables := _texts(given["variable"]):
+        if "variables" in case:
+            raise ValueError("Give either --variable or --variables.")
         case |= {"variable": variables[0]} if len(variables) == 1 else {"variables": variables}
     if given["bootstrap"]:
         _put(case, ("intervals", "method"), "bootstrap")

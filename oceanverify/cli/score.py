@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 
 import click
 from pydantic import ValidationError
 
+from oceanverify.chunks.running import compute_together
 from oceanverify.cli import flags
-from oceanverify.cli.progress import computed
-from oceanverify.cli.tables import print_footer, print_table, say
+from oceanverify.cli.printing import print_footer, print_table, say, showing_progress
 from oceanverify.description import describe as described
 from oceanverify.report.tidy import WRITERS
 from oceanverify.spelling import spelled_as
@@ -103,7 +104,9 @@ def _table(given: flags.Given) -> scoring.Table:
 def _computed(answers: Mapping[str, scoring.Answer]) -> dict[str, scoring.Answer]:
     """All in one read of the data."""
     lazy = [each for a in answers.values() for each in (*a.tables.values(), a.counts)]
-    done = iter(computed([each for each in lazy if each is not None]))
+    with showing_progress() as show:
+        present = [each for each in lazy if each is not None]
+        done = iter(compute_together(present, partial(show, "Scoring, tasks")))
     return {
         variable: scoring.Answer(
             {name: next(done) for name in answer.tables},
@@ -123,7 +126,8 @@ def _check_output(output: Path, verification: Verification) -> None:
         raise ValueError(f"--output saves one table, but these are {' and '.join(names)}.")
     if output.exists():
         inputs = [*verification.models.values(), *verification.observations.values()]
-        paths = [*recipe.fixed_files(), *(p for own in inputs for p in own.paths(recipe.folder))]
+        paths = [path for own in inputs for path in own.paths(recipe.folder)]
+        paths += [path for path, _ in recipe.fixed_files()]
         if any(os.path.exists(path) and output.samefile(path) for path in paths):
             raise ValueError(f"--output {output} is one of the inputs; choose another name.")
 
@@ -156,6 +160,6 @@ def describe(files: tuple[str, ...], **given: str | bool | tuple[str, ...] | Non
     except ValidationError as error:
         raise ValueError(next(mistakes_in(error))[1]) from None
     with spelled_as("flags"):
-        text = str(described(source.open(source.paths(Path.cwd()), Path.cwd())))
+        text = str(described(source.open_all(Path.cwd())))
     for line in text.splitlines():
         say(line)

@@ -6,7 +6,6 @@ The command line's flags and a config's YAML both parse into a `Verification`.
 from oceanverify.verification.cases import Case
 from oceanverify.verification.inputs import Input, Model, Observations
 from oceanverify.verification.model import DELAYED, OBSERVED, Days, Recipe, Verification
-from oceanverify.verification.pairs import pairs_of
 
 __all__ = [
     "DELAYED",
@@ -18,5 +17,4 @@ __all__ = [
     "Observations",
     "Recipe",
     "Verification",
-    "pairs_of",
 ]

@@ -4,218 +4,49 @@ import functools
 import inspect
 import itertools
 import math
-import re
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, AllowInfNan, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from oceanverify.derivation import request_for
 from oceanverify.engine.regions import Regions
 from oceanverify.pairing import SPACES, TIME_METHODS
-from oceanverify.stats.decompositions import KINDS
 from oceanverify.stats.table import ANALYSES, DEFAULT_METRICS, METRICS, Request
-from oceanverify.verification.inputs import Array, Reference
+from oceanverify.verification.case_parts import (
+    Decomposition,
+    Drift,
+    Exclusions,
+    Groups,
+    Intervals,
+    Likelihood,
+    Offset,
+    Region,
+    Screen,
+    Superob,
+)
+from oceanverify.verification.inputs import NamedArray, Reference
 from oceanverify.verification.values import (
     Day,
     Leads,
     Names,
     Numbers,
-    Phrases,
     Qc,
     Section,
     Separated,
     Switchable,
     as_number,
     as_switch,
+    listed,
     mistake,
     one_of,
     separated,
+    setting,
 )
 
 # Keys of a case that are handed to every metric with a parameter of the same name.
 SHARED_PARAMETERS = ("threshold", "climatology", "observation_error")
 _DEFAULT_BOX_DEGREES = 5.0
 _parsed = functools.cache(Request.parse)  # a request runs its formula to learn what it needs
-
-Limit = Annotated[float, AllowInfNan(True)]
-
-
-class Region(Section):
-    """A box, a polygon or a mask. A plain list or text stands for whichever it can be."""
-
-    box: Numbers | None = Field(
-        default=None, description="`[west, east, south, north]`, eastward and with its edges."
-    )
-    polygon: list[Numbers] | None = Field(
-        default=None, description="Corners, each `[longitude, latitude]`."
-    )
-    mask: Array | None = Field(default=None, description="A variable that is 1 in the region.")
-
-    @classmethod
-    def spelled_out(cls, short: object) -> object:
-        if isinstance(short, list):
-            return {"polygon" if short and isinstance(short[0], list) else "box": short}
-        if not re.fullmatch(r"[-+\d.eE,; ]+", str(short)):
-            return {"mask": short}
-        corners = str(short).split(";")
-        return {"polygon": corners} if len(corners) > 1 else {"box": short}
-
-    @model_validator(mode="after")
-    def _has_one_shape(self) -> Self:
-        if [self.box, self.polygon, self.mask].count(None) != 2:
-            raise mistake("Give one of `box`, `polygon` and `mask`.")
-        return self
-
-    @property
-    def outline(self) -> list[float] | list[list[float]]:
-        return self.box or self.polygon or []
-
-
-class Group(Section):
-    """Groups by a variable's values, or in bins. As text: `time.month` or `depth=0,100,500`."""
-
-    name: str = Field(description="A coordinate, a variable of the inputs, or a part of a date.")
-    edges: Annotated[list[Limit] | list[str], Field(union_mode="left_to_right"), Separated] = Field(
-        default=[], description="The rising edges of bins: numbers or dates."
-    )
-
-    @classmethod
-    def spelled_out(cls, short: object) -> object:
-        name, _, edges = str(short).partition("=")
-        return {"name": name, "edges": edges} if isinstance(short, str) else short
-
-    @model_validator(mode="after")
-    def _has_sound_edges(self) -> Self:
-        if any(isinstance(e, str) and not re.match(r"\d{4}-\d\d", e) for e in self.edges):
-            raise mistake("Write the edges as numbers or dates, as in depth=0,100,500.")
-        return self
-
-
-def _group(given: object) -> object:
-    """The library's `{depth: [0, 100]}`."""
-    if isinstance(given, dict) and len(given) == 1 and "name" not in given:
-        return {"name": next(iter(given)), "edges": next(iter(given.values()))}
-    return given
-
-
-Groups = Annotated[list[Annotated[Group, BeforeValidator(_group)]], Phrases]
-
-
-class Exclusion(Section):
-    """Observations to leave out, and count as `excluded`. A plain name stands for `platform`."""
-
-    platform: str | None = Field(default=None, description="By default, every platform.")
-    start: Day | None = Field(default=None, description="The first day; by default, any.")
-    end: Day | None = Field(default=None, description="The last day, included; by default, any.")
-
-    @model_validator(mode="after")
-    def _names_something(self) -> Self:
-        if not (self.platform or self.start or self.end):
-            raise mistake("Give a `platform`, or a `start` or an `end`.")
-        if self.start and self.end and self.end < self.start:
-            raise mistake(f"The end, {self.end}, is before the start, {self.start}.", "end")
-        return self
-
-
-def _exclusions(given: object) -> object:
-    """`a,b` is two platforms, but `platform=a,start=2024-01-01` is one exclusion."""
-    entries = given if isinstance(given, list) else [given]
-    names = (separated(e) if isinstance(e, str) and "=" not in e else [e] for e in entries)
-    return list(itertools.chain.from_iterable(names))  # type: ignore[arg-type]
-
-
-class Screen(Section):
-    """QC for observations that come with no flags, as in `verify.screen`."""
-
-    valid: Annotated[tuple[Limit | None, Limit | None], Separated] | None = Field(
-        default=None, description="Reject observations outside `low,high`, in their own units."
-    )
-    outliers: float | None = Field(
-        default=None, gt=0, description="Reject errors beyond this many MADs from their median."
-    )
-    by: Groups = Field(default=[], description="Find the outliers within these groups.")
-
-    @model_validator(mode="after")
-    def _rejects_something(self) -> Self:
-        if self.outliers is None and (self.by or self.valid is None):
-            raise mistake("Give a range as `valid`, or a limit as `outliers`, which `by` needs.")
-        return self
-
-
-class Superob(Section):
-    """Pairs averaged along tracks, or in boxes, as in `verify.superob`."""
-
-    km: float | None = Field(default=None, gt=0, description="The distance to average over.")
-    minutes: float | None = Field(default=None, gt=0, description="The time to average over.")
-
-
-class Offset(Section):
-    """Pairs less their mean error, as in `verify.remove_offset`. A name stands for `by`."""
-
-    by: Names = Field(default=[], description="Coordinates whose values each have an offset.")
-
-
-class Intervals(Section):
-    """Confidence intervals and comparisons, which allow for errors that persist for days."""
-
-    metrics: Names = Field(
-        default=["bias", "mae", "rmse", "tesd"], description="The metrics that get them."
-    )
-    level: float = Field(default=0.95, gt=0, lt=1, description="The confidence level.")
-    method: Literal["analytic", "bootstrap"] = Field(
-        default="analytic", description="`analytic`, or a block `bootstrap`."
-    )
-    along: str = Field(default="time", description="The axis on which errors persist.")
-    seed: int = Field(default=0, ge=0, description="Fixes the bootstrap's draws.")
-
-    @classmethod
-    def spelled_out(cls, short: object) -> object:
-        is_on = as_switch(short)
-        return {} if is_on else {"metrics": short if is_on is None else []}
-
-
-class Decomposition(Section):
-    """How the error is split, as in `verify.decompose`. A plain name stands for `kind`."""
-
-    kind: Annotated[str, one_of("decomposition", KINDS)] = Field(
-        default="amplitude_phase", description=f"One of {', '.join(KINDS)}."
-    )
-    quantiles: int | None = Field(
-        default=None, description="For `groups`: split by this many classes of the observations."
-    )
-    period: str | None = Field(default=None, description="For `temporal`: the cycle, as `365D`.")
-    harmonics: int | None = Field(default=None, description="For `temporal`: its harmonics.")
-
-
-def _priors(given: object) -> object:
-    if not isinstance(given, str):
-        return given
-    return {
-        name.strip(): weight for name, _, weight in (i.partition("=") for i in given.split(","))
-    }
-
-
-class Likelihood(Section):
-    """Families of errors to weigh, as in `verify.likelihood`. A list stands for `families`."""
-
-    families: Names = Field(
-        default=["default"], description="Such as `normal,laplace`, or `default`."
-    )
-    priors: Annotated[dict[str, float], BeforeValidator(_priors)] | None = Field(
-        default=None, description="The families' prior weights, such as `normal=2,laplace=1`."
-    )
-    effective_n: float | Literal["estimate"] | None = Field(
-        default=None, description="How many pairs are independent, or `estimate`."
-    )
-
-
-class Drift(Section):
-    """Particles that start from observed drifters, as in `ov.drift`. A number stands for `days`."""
-
-    days: int = Field(gt=0, description="How long each particle drifts.")
-    depth: float | None = Field(
-        default=None, description="Its depth in metres; by default the top level."
-    )
 
 
 def _variable(given: object) -> object:
@@ -241,8 +72,7 @@ def _number_or(section: type[Section]) -> BeforeValidator:
     """Decided here, since a union that fails would give an error for each of its members."""
 
     def parse(given: object) -> object:
-        items = separated(given)
-        numbers = [as_number(item) for item in (items if isinstance(items, list) else [items])]
+        numbers = [as_number(item) for item in listed(separated(given))]
         if not numbers or None in numbers:
             return section.model_validate(given)
         return numbers if len(numbers) > 1 or isinstance(given, list) else numbers[0]
@@ -262,10 +92,10 @@ def _platforms(given: object) -> object:
     return {True: "platform", False: None, None: given}[as_switch(given)]
 
 
-Variable = Annotated[str | tuple[str, str], BeforeValidator(_variable)]
+VariableName = Annotated[str | tuple[str, str], BeforeValidator(_variable)]
 
 
-def variable_name(variable: Variable) -> str:
+def variable_name(variable: VariableName) -> str:
     """What tables and folders call a variable."""
     return variable if isinstance(variable, str) else variable[0]
 
@@ -273,149 +103,115 @@ def variable_name(variable: Variable) -> str:
 class Case(Section):
     """Some variables of one set of observations, and the models that are scored against them."""
 
-    title: str | None = Field(default=None, description="A heading for the report.")
-
-    whole_record: bool = Field(
-        default=False,
-        description="Compute a batch run as one period. Settings that need it do so by themselves.",
+    title: str | None = setting("A heading for the report.")
+    whole_record: bool = setting(
+        "Compute a batch run as one period. Settings that need it do so by themselves.", False
     )
 
     # What is paired
-    start: Day | None = Field(
-        default=None, description="This case's first day, if that is later than the period's."
+    start: Day | None = setting("This case's first day, if that is later than the period's.")
+    observations: str | None = setting(
+        "A name from `observations`; needed where there are several."
     )
-    observations: str | None = Field(
-        default=None, description="A name from `observations`; needed where there are several."
+    delayed: str | None = setting(
+        "The name of these observations' delayed-mode version, to compare the two kinds of QC"
+        " stage by stage."
     )
-    delayed: str | None = Field(
-        default=None,
-        description="The name of these observations' delayed-mode version, to compare the two"
-        " kinds of QC stage by stage.",
+    models: Annotated[list[str], Separated] = setting(
+        "Names from `models`, or from within paired files. By default, all. They are scored on"
+        " the sample that they share.",
+        [],
     )
-    models: Annotated[list[str], Separated] = Field(
-        default=[],
-        description="Names from `models`, or from within paired files. By default, all. They are"
-        " scored on the sample that they share.",
+    variable: VariableName | None = setting(
+        "A name, a quantity such as `temperature`, a derived one such as `isotherm_depth:20`, or"
+        " the forecast's name and the observed one, as `thetao,TEMP`. By default, the one obvious"
+        " match."
     )
-    variable: Variable | None = Field(
-        default=None,
-        description="A name, a quantity such as `temperature`, a derived one such as"
-        " `isotherm_depth:20`, or the forecast's name and the observed one, as `thetao,TEMP`. By"
-        " default, the one obvious match.",
+    variables: Annotated[list[VariableName], Separated] = setting(
+        "Several variables, each of which is scored with these settings.", []
     )
-    variables: Annotated[list[Variable], Separated] = Field(
-        default=[], description="Several variables, each of which is scored with these settings."
+    vector: VariableName | None = setting(
+        "The second component of `variable`. Pairs then need both, and `vector_rmse` is scored."
     )
-    vector: Variable | None = Field(
-        default=None,
-        description="The second component of `variable`. Pairs then need both, and `vector_rmse`"
-        " is scored.",
+    error: str | None = setting("In paired files, a variable that holds the errors themselves.")
+    leads: Leads = setting("The leads to score, such as `12h,3d`; by default all.", [])
+    space: Annotated[str, one_of("way to match places", SPACES)] = setting(
+        f"How the forecast reaches the observed places: {', '.join(SPACES)}.", "linear"
     )
-    error: str | None = Field(
-        default=None, description="In paired files, a variable that holds the errors themselves."
+    time: Annotated[str, one_of("way to match times", TIME_METHODS)] | None = setting(
+        f"How it reaches the observed times: {', '.join(TIME_METHODS)}."
     )
-    leads: Leads = Field(
-        default=[], description="The leads to score, such as `12h,3d`; by default all."
-    )
-    space: Annotated[str, one_of("way to match places", SPACES)] = Field(
-        default="linear",
-        description=f"How the forecast reaches the observed places: {', '.join(SPACES)}.",
-    )
-    time: Annotated[str, one_of("way to match times", TIME_METHODS)] | None = Field(
-        default=None,
-        description=f"How it reaches the observed times: {', '.join(TIME_METHODS)}.",
-    )
-    mdt: Annotated[float | Array, _number_or(Array)] | None = Field(
-        default=None,
-        description="The mean dynamic topography that turns a model's height into an anomaly: a"
-        " number, a variable, `FILE` or `FILE:VARIABLE`.",
+    mdt: Annotated[float | NamedArray, _number_or(NamedArray)] | None = setting(
+        "The mean dynamic topography that turns a model's height into an anomaly: a number, a"
+        " variable, `FILE` or `FILE:VARIABLE`."
     )
 
     # What is done to the pairs, in this order
-    qc: Qc = Field(
-        default=None,
-        description="Accepted flag values (`4,5`), a scheme's name, `none`, or a rule for each flag"
-        " variable (`NAME=4,5`, `NAME=reject:land,ice`). By default, a scheme's usual values.",
+    qc: Qc = setting(
+        "Accepted flag values (`4,5`), a scheme's name, `none`, or a rule for each flag variable"
+        " (`NAME=4,5`, `NAME=reject:land,ice`). By default, a scheme's usual values."
     )
-    exclude: Annotated[list[Exclusion], BeforeValidator(_exclusions)] = Field(
-        default=[],
-        description="Platforms and days to leave out: names, or such as"
-        " `platform=5901234,start=2024-03-01`.",
+    exclude: Exclusions = setting(
+        "Platforms and days to leave out: names, or such as `platform=5901234,start=2024-03-01`.",
+        [],
     )
-    screen: Screen | None = Field(default=None, description="Reject values that have no flags.")
-    detide: bool = Field(default=False, description="Remove the tide from both sides.")
-    superob: Superob | None = Field(
-        default=None, description="Average neighbouring pairs, such as `km=25,minutes=10`."
+    screen: Screen | None = setting("Reject values that have no flags.")
+    detide: bool = setting("Remove the tide from both sides.", False)
+    superob: Superob | None = setting("Average neighbouring pairs, such as `km=25,minutes=10`.")
+    remove_offset: Annotated[Offset | None, Switchable] = setting(
+        "Remove the mean error, such as a difference of datum."
     )
-    remove_offset: Annotated[Offset | None, Switchable] = Field(
-        default=None, description="Remove the mean error, such as a difference of datum."
-    )
-    remove_drift: bool = Field(
-        default=False, description="Remove the other runs' mean error at each lead, in a hindcast."
+    remove_drift: bool = setting(
+        "Remove the other runs' mean error at each lead, in a hindcast.", False
     )
 
     # The options of every score
-    mask: Array | None = Field(
-        default=None,
-        description="Where to score: a variable or `FILE:VARIABLE` that is 1 there; add `=VALUE`"
-        " to keep one value.",
+    mask: NamedArray | None = setting(
+        "Where to score: a variable or `FILE:VARIABLE` that is 1 there; add `=VALUE` to keep one"
+        " value."
     )
-    weights: Array | None = Field(
-        default=None, description="`area`, `volume`, a variable, or `FILE:VARIABLE`."
+    weights: NamedArray | None = setting("`area`, `volume`, a variable, or `FILE:VARIABLE`.")
+    transform: Annotated[str | float, AfterValidator(_transform)] | None = setting(
+        "Applied before subtracting: `log`, `boxcox`, a Box-Cox power, or `circular`."
     )
-    transform: Annotated[str | float, AfterValidator(_transform)] | None = Field(
-        default=None,
-        description="Applied before subtracting: `log`, `boxcox`, a Box-Cox power, or `circular`.",
+    members: Literal["mean", "each"] | None = setting(
+        "Score an ensemble's `mean`, as by default, or `each` member."
     )
-    members: Literal["mean", "each"] | None = Field(
-        default=None, description="Score an ensemble's `mean`, as by default, or `each` member."
-    )
-    dim: Names = Field(default=[], description="The dimensions to reduce; by default all.")
-    by: Groups = Field(
-        default=[], description="Groups, such as `time.month`, `platform` or `depth=0,100,500`."
-    )
-    regions: dict[str, Region] = Field(default={}, description="Regions by name. They may overlap.")
-    depth_bins: Numbers = Field(
-        default=[], description="Rising edges in metres. A bin includes its shallower edge."
-    )
-    map: Annotated[bool | float, BeforeValidator(_map)] = Field(
-        default=False,
-        description="Also score each cell of a grid, or points in boxes of"
+    dim: Names = setting("The dimensions to reduce; by default all.", [])
+    by: Groups = setting("Groups, such as `time.month`, `platform` or `depth=0,100,500`.", [])
+    regions: dict[str, Region] = setting("Regions by name. They may overlap.", {})
+    depth_bins: Numbers = setting("Rising edges in metres. A bin includes its shallower edge.", [])
+    map: Annotated[bool | float, BeforeValidator(_map)] = setting(
+        "Also score each cell of a grid, or points in boxes of"
         f" {_DEFAULT_BOX_DEGREES:g} degrees. A number is the size of the boxes.",
+        False,
     )
-    platforms: Annotated[str | None, BeforeValidator(_platforms)] = Field(
-        default=None,
-        description="Also score each platform, and name the suspects. A name is the coordinate"
-        " that tells them apart.",
+    platforms: Annotated[str | None, BeforeValidator(_platforms)] = setting(
+        "Also score each platform, and name the suspects. A name is the coordinate that tells"
+        " them apart."
     )
 
     # The scores
-    metrics: Names = Field(
-        default=[],
-        description="Metrics and analyses, with parameters after colons, such as `correlation`,"
-        " `within:0.5` and `contingency:0.15`. A batch run adds them to its usual ones.",
+    metrics: Names = setting(
+        "Metrics and analyses, with parameters after colons, such as `correlation`, `within:0.5`"
+        " and `contingency:0.15`. A batch run adds them to its usual ones.",
+        [],
     )
-    debias: bool = Field(
-        default=False, description="Remove the bias from each metric and fit that can be debiased."
+    debias: bool = setting("Remove the bias from each metric and fit that can be debiased.", False)
+    threshold: Annotated[float | list[float] | Reference, _number_or(Reference)] | None = setting(
+        "For each metric of events that gives none itself: a number, a list, a variable, `FILE`"
+        " or `FILE:VARIABLE`."
     )
-    threshold: Annotated[float | list[float] | Reference, _number_or(Reference)] | None = Field(
-        default=None,
-        description="For each metric of events that gives none itself: a number, a list, a"
-        " variable, `FILE` or `FILE:VARIABLE`.",
+    climatology: Reference | None = setting(
+        "For `anomaly_correlation`: a variable, `FILE` or `FILE:VARIABLE`. By default, the model"
+        " named `climatology`."
     )
-    climatology: Reference | None = Field(
-        default=None,
-        description="For `anomaly_correlation`: a variable, `FILE` or `FILE:VARIABLE`. By default,"
-        " the model named `climatology`.",
+    observation_error: Annotated[float | NamedArray, _number_or(NamedArray)] | None = setting(
+        "The observations' standard deviation, for each score that allows for it: a number, a"
+        " variable or `FILE:VARIABLE`."
     )
-    observation_error: Annotated[float | Array, _number_or(Array)] | None = Field(
-        default=None,
-        description="The observations' standard deviation, for each score that allows for it: a"
-        " number, a variable or `FILE:VARIABLE`.",
-    )
-    baseline: str | None = Field(
-        default=None,
-        description="The model that the others are compared with, and skill is taken against.",
+    baseline: str | None = setting(
+        "The model that the others are compared with, and skill is taken against."
     )
     intervals: Intervals = Field(
         default_factory=Intervals,
@@ -424,12 +220,10 @@ class Case(Section):
     decomposition: Decomposition = Field(
         default_factory=Decomposition, description="How to split the error, as in `decompose`."
     )
-    likelihood: Annotated[Likelihood | None, Switchable] = Field(
-        default=None, description="Weigh families of errors, and say which metric they call for."
+    likelihood: Annotated[Likelihood | None, Switchable] = setting(
+        "Weigh families of errors, and say which metric they call for."
     )
-    drift: Drift | None = Field(
-        default=None, description="Advect particles from the observed drifters for so many days."
-    )
+    drift: Drift | None = setting("Advect particles from the observed drifters for so many days.")
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
@@ -477,9 +271,8 @@ class Case(Section):
         """A metric or analysis, with the case's values for the parameters that its text omits."""
         parameters, parts = _parameters(text), text.split(":")[1:]
         named = {part.partition("=")[0] for part in parts} & parameters.keys()
-        by_position = [
-            k for k, p in parameters.items() if k not in named and p.annotation is not bool
-        ]
+        valued = [key for key, parameter in parameters.items() if parameter.annotation is not bool]
+        by_position = [key for key in valued if key not in named]
         stated = {*named, *by_position[: len(parts) - len(named)]}
         for key, value in self._shared_arguments().items():
             if key in parameters and key not in stated and value != parameters[key].default:
@@ -490,7 +283,7 @@ class Case(Section):
         """A field goes by the name that it has among the pairs."""
         given = {key: getattr(self, key) for key in SHARED_PARAMETERS} | {"debias": self.debias}
         return {
-            key: field_name(key) if isinstance(value, Array) else value
+            key: field_name(key) if isinstance(value, NamedArray) else value
             for key, value in given.items()
             if value is not None
         }
@@ -498,8 +291,7 @@ class Case(Section):
     @property
     def requests(self) -> list[Request]:
         """What `metrics`, `vector` and `likelihood` ask for."""
-        texts = [*self.metrics, *["vector_rmse"] * bool(self.vector)]
-        requests = [self.request(text) for text in texts]
+        requests = list(map(self.request, self.metrics + ["vector_rmse"] * bool(self.vector)))
         if fit := self.likelihood:
             along = self.intervals.along
             arguments = fit.model_dump(exclude_defaults=True)
@@ -541,10 +333,10 @@ class Case(Section):
         return _DEFAULT_BOX_DEGREES if isinstance(self.map, bool) else self.map
 
     @property
-    def arrays(self) -> list[Array]:
+    def arrays(self) -> list[NamedArray]:
         """The variables that the case names, whether of its inputs or of further files."""
         values = [value for _, value in self] + [region.mask for region in self.regions.values()]
-        return [value for value in values if isinstance(value, Array)]
+        return [value for value in values if isinstance(value, NamedArray)]
 
 
 def field_name(key: str) -> str:

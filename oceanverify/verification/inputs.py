@@ -12,7 +12,6 @@ import xarray as xr
 from pydantic import (
     AfterValidator,
     BeforeValidator,
-    Field,
     field_serializer,
     field_validator,
     model_validator,
@@ -37,6 +36,7 @@ from oceanverify.verification.values import (
     expanded,
     mistake,
     separated,
+    setting,
     unknown,
 )
 
@@ -64,20 +64,14 @@ def located(file: str, folder: Path) -> str:
     return file if is_url(file) else str(folder / file)
 
 
-class Array(Section):
+class NamedArray(Section):
     """One variable. As text it is `VARIABLE`, `FILE` or `FILE:VARIABLE`, and may end `=VALUE`."""
 
-    variable: str | None = Field(
-        default=None, description="Its name; needed unless `file` has one obvious variable."
-    )
-    file: Expanded | None = Field(
-        default=None, description="The file that holds it. By default, the case's own inputs."
-    )
-    equals: float | None = Field(
-        default=None, description="Take 1 where the variable has this value, and 0 elsewhere."
-    )
-    storage_options: StorageOptions = Field(
-        default={}, repr=False, exclude=True, description="For a `file` that is a URL."
+    variable: str | None = setting("Its name; needed unless `file` has one obvious variable.")
+    file: Expanded | None = setting("The file that holds it. By default, the case's own inputs.")
+    equals: float | None = setting("Take 1 where the variable has this value, and 0 elsewhere.")
+    storage_options: StorageOptions = setting(
+        "For a `file` that is a URL.", {}, repr=False, exclude=True
     )
 
     @classmethod
@@ -115,16 +109,14 @@ class Array(Section):
     def holder(self, folder: Path, inputs: Sequence[xr.Dataset]) -> xr.Dataset:
         """Its own file, or the first of the inputs that has the variable."""
         if self.file:
-            inputs = [
-                open_dataset(located(self.file, folder), storage_options=self.storage_options)
-            ]
+            path = located(self.file, folder)
+            inputs = [open_dataset(path, storage_options=self.storage_options)]
         for dataset in inputs:
             if self.variable is None or self.variable in dataset.variables:
                 return dataset
         names = dict.fromkeys(str(name) for dataset in inputs for name in dataset.variables)
-        raise ValueError(
-            unknown(f"variable in {self.file_name or 'the inputs'}", self.variable, names)
-        )
+        where = self.file_name or "the inputs"
+        raise ValueError(unknown(f"variable in {where}", self.variable, names))
 
     def read(self, folder: Path, inputs: Sequence[xr.Dataset]) -> xr.DataArray:
         dataset = self.holder(folder, inputs)
@@ -148,7 +140,7 @@ def _declarations(given: object) -> object:
         if key == "land" and (number := as_number(value)) is not None and value is not False:
             value = number
         elif key == "land":
-            value = False if as_switch(value) is False else Array.model_validate(value)
+            value = False if as_switch(value) is False else NamedArray.model_validate(value)
         elif key != "crs" and isinstance(value, str) and "," in value:
             value = separated(value)
         declared[key] = value
@@ -156,31 +148,29 @@ def _declarations(given: object) -> object:
 
 
 class Input(Section):
-    files: Annotated[list[Expanded], OneOrMore] = Field(
-        default=[],
-        description="A path or URL, or a list of them. Paths are relative to the config. Each may"
-        " hold globs, `${VARIABLES}` and the date codes `%Y`, `%y`, `%m`, `%d`, `%j` and `%H`.",
+    files: Annotated[list[Expanded], OneOrMore] = setting(
+        "A path or URL, or a list of them. Paths are relative to the config. Each may hold globs,"
+        " `${VARIABLES}` and the date codes `%Y`, `%y`, `%m`, `%d`, `%j` and `%H`.",
+        [],
     )
-    storage_options: StorageOptions = Field(
-        default={},
+    storage_options: StorageOptions = setting(
+        "What fsspec needs to reach URLs, such as `{anon: true}`. Values may hold `${VARIABLES}`."
+        " They reach no output.",
+        {},
         repr=False,
-        description="What fsspec needs to reach URLs, such as `{anon: true}`. Values may hold"
-        " `${VARIABLES}`. They reach no output.",
     )
-    declare: Annotated[dict[str, object], BeforeValidator(_declarations)] = Field(
-        default={},
-        description="What the files do not say, with the keys of `ov.declare`, such as"
-        " `{lead: [k, days], land: 0}`. `land` may be `FILE:VARIABLE`, which is 1 at sea.",
+    declare: Annotated[dict[str, object], BeforeValidator(_declarations)] = setting(
+        "What the files do not say, with the keys of `ov.declare`, such as `{lead: [k, days],"
+        " land: 0}`. `land` may be `FILE:VARIABLE`, which is 1 at sea.",
+        {},
     )
-    gaps: bool = Field(
-        default=False,
-        description="Whether days without data are normal. If not, each fails the periods that"
-        " need it.",
+    gaps: bool = setting(
+        "Whether days without data are normal. If not, each fails the periods that need it.", False
     )
-    rolling: bool = Field(
-        default=False,
-        description="Whether old dated files get deleted. If so, periods that were scored from"
-        " files older than the oldest one left stay in the results.",
+    rolling: bool = setting(
+        "Whether old dated files get deleted. If so, periods that were scored from files older"
+        " than the oldest one left stay in the results.",
+        False,
     )
 
     @classmethod
@@ -206,8 +196,8 @@ class Input(Section):
         return Pattern(self.files[0]).unit if self.files else None
 
     @property
-    def arrays(self) -> list[Array]:
-        return [value for value in self.declare.values() if isinstance(value, Array)]
+    def arrays(self) -> list[NamedArray]:
+        return [value for value in self.declare.values() if isinstance(value, NamedArray)]
 
     def reading(self) -> dict[str, object]:
         """All that changes what the input's files give, as plain data without its defaults."""
@@ -218,20 +208,21 @@ class Input(Section):
         """Every file that there is now."""
         return list(self._found(folder))
 
-    def open(
-        self, paths: Sequence[str], folder: Path, headers: Headers | None = None
-    ) -> xr.Dataset:
+    def open(self, paths: Sequence[str], folder: Path, headers: Headers) -> xr.Dataset:
         """Some of the input's files, as `open_dataset` gives them, with the declarations made."""
         options = self.model_dump(include={"data_mode", "position", "sses_bias"})
-        if headers and all(path in headers for path in paths):
+        if paths and all(path in headers for path in paths):
             dataset = open_headers([headers[path] for path in paths], **options)
         else:
             dataset = open_dataset(paths, storage_options=self.storage_options, **options)
         declared = {
-            key: value.read(folder, [dataset]) if isinstance(value, Array) else value
+            key: value.read(folder, [dataset]) if isinstance(value, NamedArray) else value
             for key, value in self.declare.items()
         }
         return declare(dataset, **declared) if declared else dataset  # type: ignore[arg-type]
+
+    def open_all(self, folder: Path) -> xr.Dataset:
+        return self.open(self.paths(folder), folder, {})
 
     def _found(self, folder: Path) -> Dates:
         found: Dates = {}
@@ -245,21 +236,16 @@ class Input(Section):
 class Climatology(Section):
     """The usual values of a model's series, as `ov.climatology` gives them."""
 
-    climatology_of: str | None = Field(
-        default=None,
-        description="In place of files, a model that is a series in time. Its whole record is"
-        " averaged into a climatology.",
+    climatology_of: str | None = setting(
+        "In place of files, a model that is a series in time. Its whole record is averaged into a"
+        " climatology."
     )
-    by: Literal["dayofyear", "month"] | None = Field(
-        default=None,
-        description="With `climatology_of`: `month` for twelve means. By default it is smooth and"
-        " daily, if the series is finer than monthly.",
+    by: Literal["dayofyear", "month"] | None = setting(
+        "With `climatology_of`: `month` for twelve means. By default it is smooth and daily, if"
+        " the series is finer than monthly."
     )
-    quantile: float | None = Field(
-        default=None,
-        ge=0,
-        le=1,
-        description="With `climatology_of`: take this quantile, such as 0.9, in place of the mean.",
+    quantile: float | None = setting(
+        "With `climatology_of`: take this quantile, such as 0.9, in place of the mean.", ge=0, le=1
     )
 
     @model_validator(mode="after")
@@ -269,7 +255,7 @@ class Climatology(Section):
         return self
 
 
-class Reference(Climatology, Array):
+class Reference(Climatology, NamedArray):
     """A field that is paired like a forecast: a variable, or the climatology of a model."""
 
     @model_validator(mode="after")
@@ -286,34 +272,28 @@ class Reference(Climatology, Array):
 class Model(Climatology, Input):
     """A forecast, an analysis or a baseline. A plain path stands for `files`."""
 
-    init_from_name: bool = Field(
-        default=False,
-        description="Take each run's initial time from the date in its name, for runs whose files"
-        " have no `forecast_reference_time`.",
+    init_from_name: bool = setting(
+        "Take each run's initial time from the date in its name, for runs whose files have no"
+        " `forecast_reference_time`.",
+        False,
     )
-    climatology: bool = Field(
-        default=False, description="The files hold twelve months, which apply to every year."
+    climatology: bool = setting("The files hold twelve months, which apply to every year.", False)
+    persistence_of: str | None = setting(
+        "In place of `files`, another model: the first lead of each of its runs is held for all"
+        " leads, or each step of its series for `leads`."
     )
-    persistence_of: str | None = Field(
-        default=None,
-        description="In place of `files`, another model: the first lead of each of its runs is"
-        " held for all leads, or each step of its series for `leads`.",
+    leads: Leads = setting(
+        "For persistence of a series: its leads, as `[1d, 2d]` or `[1mo, 2mo]`.", []
     )
-    leads: Leads = Field(
-        default=[],
-        description="For persistence of a series: its leads, as `[1d, 2d]` or `[1mo, 2mo]`.",
-    )
-    age: Lead = Field(
-        default="0h",
-        description="For persistence of a series: how old its step is at lead zero. Yesterday's"
-        " mean is `12h` old when a run starts at midnight.",
+    age: Lead = setting(
+        "For persistence of a series: how old its step is at lead zero. Yesterday's mean is `12h`"
+        " old when a run starts at midnight.",
+        "0h",
     )
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        if [bool(self.files), bool(self.persistence_of), bool(self.climatology_of)].count(
-            True
-        ) != 1:
+        if sum(map(bool, (self.files, self.persistence_of, self.climatology_of))) != 1:
             raise mistake("Give one of `files`, `persistence_of` and `climatology_of`.")
         of_files = self.model_fields_set & {*Input.model_fields, "init_from_name", "climatology"}
         if self.made_from and of_files:
@@ -347,9 +327,7 @@ class Model(Climatology, Input):
     def holds_months(self) -> bool:
         return any(isinstance(as_lead(lead), Months) for lead in self.leads)
 
-    def open(
-        self, paths: Sequence[str], folder: Path, headers: Headers | None = None
-    ) -> xr.Dataset:
+    def open(self, paths: Sequence[str], folder: Path, headers: Headers) -> xr.Dataset:
         if self.init_from_name:
             runs: dict[np.datetime64, list[str]] = {}
             for pattern in map(Pattern, self.files):
@@ -365,22 +343,21 @@ class Model(Climatology, Input):
 class Observations(Input):
     """A set of observations. A plain path stands for `files`."""
 
-    replaced_by: Annotated[list[Expanded], OneOrMore] = Field(
-        default=[],
-        description="Dated paths of better files, such as delayed-mode ones. Where a date has any,"
-        " they are used in place of that date's `files`.",
+    replaced_by: Annotated[list[Expanded], OneOrMore] = setting(
+        "Dated paths of better files, such as delayed-mode ones. Where a date has any, they are"
+        " used in place of that date's `files`.",
+        [],
     )
-    paired: bool = Field(
-        default=False,
-        description="The files hold the forecasts too, as Class 4 files do, or the errors.",
+    paired: bool = setting(
+        "The files hold the forecasts too, as Class 4 files do, or the errors.", False
     )
-    data_mode: Literal["best", "raw", "delayed"] = Field(
-        default="best", description="For Argo and Copernicus In Situ: `best`, `raw` or `delayed`."
+    data_mode: Literal["best", "raw", "delayed"] = setting(
+        "For Argo and Copernicus In Situ: `best`, `raw` or `delayed`.", "best"
     )
-    position: Numbers | None = Field(
-        default=None, description="A fixed station's latitude, longitude and, optionally, depth."
+    position: Numbers | None = setting(
+        "A fixed station's latitude, longitude and, optionally, depth."
     )
-    sses_bias: bool = Field(default=False, description="Subtract GHRSST's `sses_bias`.")
+    sses_bias: bool = setting("Subtract GHRSST's `sses_bias`.", False)
 
     @model_validator(mode="after")
     def _has_files(self) -> Self:
@@ -399,10 +376,7 @@ class Observations(Input):
         unit = f"M8[{self.unit}]"
         replaced = {np.array(date, unit).item() for date in better.values()}
         own = self._found(folder).items()
-        return [
-            *(path for path, date in own if np.array(date, unit).item() not in replaced),
-            *better,
-        ]
+        return [p for p, date in own if np.array(date, unit).item() not in replaced] + [*better]
 
 
 def as_runs(series: list[tuple[xr.Dataset, np.datetime64 | None]]) -> xr.Dataset:

@@ -1,7 +1,7 @@
 """A whole verification, and the part of it that one case needs."""
 
 import re
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
@@ -9,14 +9,16 @@ from typing import Literal, Self
 from pydantic import Field, PrivateAttr, model_validator
 
 from oceanverify.stats.table import Request
-from oceanverify.verification.cases import Case, Decomposition, distinct, variable_name
-from oceanverify.verification.inputs import Model, Observations, Reference, located
-from oceanverify.verification.values import Day, Section, mistake, unknown
+from oceanverify.verification.case_parts import Decomposition
+from oceanverify.verification.cases import Case, distinct, variable_name
+from oceanverify.verification.inputs import Input, Model, Observations, Reference, located
+from oceanverify.verification.values import Day, Section, check_order, mistake, setting, unknown
 
 OBSERVED, DELAYED = "observations", "delayed"  # the roles of a case's observations
 
 # These need every plain moment. They are always kept, so that a new metric recomputes nothing.
 _EVERY_MOMENT = ("abs_error_std", "correlation", "max_error")
+# Keys of a case that do not shape its stored states.
 _NAMES_ONLY = {"title", "observations", "delayed", "start"}
 _TABLES_ONLY = {"metrics", "baseline", "intervals", "decomposition"}
 
@@ -24,19 +26,17 @@ _TABLES_ONLY = {"metrics", "baseline", "intervals", "decomposition"}
 class Days(Section):
     """The days to verify, by the observations' time in UTC."""
 
-    start: Day | None = Field(
-        default=None,
-        description="The first day. By default, the first that all of a case's inputs cover.",
+    start: Day | None = setting(
+        "The first day. By default, the first that all of a case's inputs cover."
     )
-    end: Day | None = Field(
-        default=None,
-        description="The last day, included. By default, the last that all of a case's inputs"
-        " cover, so that a daily job needs no edit.",
+    end: Day | None = setting(
+        "The last day, included. By default, the last that all of a case's inputs cover, so that"
+        " a daily job needs no edit."
     )
-    step: Literal["day", "month"] = Field(
-        default="day",
-        description="How much is computed, stored and, after a fault, lost at a time. It does not"
-        " change the scores.",
+    step: Literal["day", "month"] = setting(
+        "How much is computed, stored and, after a fault, lost at a time. It does not change the"
+        " scores.",
+        "day",
     )
 
     @classmethod
@@ -45,8 +45,7 @@ class Days(Section):
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
-        if self.start and self.end and self.end < self.start:
-            raise mistake(f"The end, {self.end}, is before the start, {self.start}.", "end")
+        check_order(self.start, self.end)
         return self
 
 
@@ -59,8 +58,12 @@ class Recipe:
     models: dict[str, Model]  # those that are scored, and those that baselines are made from
     scored: list[str]
     folder: Path  # where relative paths start
-    title: str = ""
-    observation_names: dict[str, str] = field(default_factory=dict)  # by role
+    title: str
+    observation_names: dict[str, str]  # by role
+
+    @property
+    def inputs(self) -> list[Input]:
+        return [*self.observations.values(), *self.models.values()]
 
     @property
     def sources(self) -> dict[str, str]:
@@ -76,14 +79,12 @@ class Recipe:
         """The models whose whole records are averaged into climatologies."""
         return _series_of(self.case, [self.models[name] for name in self.scored])
 
-    def fixed_files(self) -> dict[str, dict[str, object]]:
-        """The files that every period depends on, each with its storage options."""
-        inputs = [*self.observations.values(), *self.models.values()]
-        arrays = [*self.case.arrays, *(array for given in inputs for array in given.arrays)]
-        files = {located(a.file, self.folder): a.storage_options for a in arrays if a.file}
-        for model in (self.models[name] for name in self.series):
-            files |= dict.fromkeys(model.paths(self.folder), model.storage_options)
-        return files
+    def fixed_files(self) -> list[tuple[str, dict[str, object]]]:
+        """The files that every period depends on, with their storage options, once for each use."""
+        arrays = [*self.case.arrays, *(array for given in self.inputs for array in given.arrays)]
+        files = [(located(a.file, self.folder), a.storage_options) for a in arrays if a.file]
+        series = (self.models[name] for name in self.series)
+        return files + [(p, own.storage_options) for own in series for p in own.paths(self.folder)]
 
     @property
     def requests(self) -> list[Request]:
@@ -178,9 +179,9 @@ def _series_of(case: Case, scored: list[Model]) -> list[str]:
 class Verification(Section):
     """Models, observations, and the cases that score the one against the other."""
 
-    title: str = Field(default="Verification", description="A heading for the report.")
+    title: str = setting("A heading for the report.", "Verification")
     period: Days = Field(default_factory=Days, description="The days to verify.")
-    models: dict[str, Model] = Field(default={}, description="Forecasts and baselines, by name.")
+    models: dict[str, Model] = setting("Forecasts and baselines, by name.", {})
     observations: dict[str, Observations] = Field(
         min_length=1, description="Sets of observations, by name."
     )
@@ -207,15 +208,9 @@ class Verification(Section):
         scored = self._scored(case)
         models = [self.models[model] for model in scored]
         used = [*scored, *filter(None, (m.made_from for m in models)), *_series_of(case, models)]
-        return Recipe(
-            case,
-            {role: self.observations[own] for role, own in names.items()},
-            {model: self.models[model] for model in used},
-            scored,
-            self.folder,
-            case.title or name,
-            names,
-        )
+        observations = {role: self.observations[own] for role, own in names.items()}
+        needed = {model: self.models[model] for model in used}
+        return Recipe(case, observations, needed, scored, self.folder, case.title or name, names)
 
     def recipes(self) -> dict[str, Recipe]:
         """A recipe for each variable of each case, by the name of its folder of results."""
@@ -235,8 +230,10 @@ class Verification(Section):
 
     def _scored(self, case: Case) -> list[str]:
         """The models that have to be paired."""
-        observations = self.observations[case.observations or next(iter(self.observations))]
-        return [] if observations.paired else case.models or list(self.models)
+        return [] if self._is_paired(case) else case.models or list(self.models)
+
+    def _is_paired(self, case: Case) -> bool:
+        return self.observations[case.observations or next(iter(self.observations))].paired
 
     @model_validator(mode="after")
     def _names_resolve(self) -> Self:
@@ -261,7 +258,7 @@ class Verification(Section):
         for key, value in case:
             if isinstance(value, Reference):
                 self._check_source(value.climatology_of, *place, key)
-        if self.observations[case.observations or next(iter(self.observations))].paired:
+        if self._is_paired(case):
             for key in ("space", "time", "mdt", "drift"):
                 if getattr(case, key) != Case.model_fields[key].default:
                     raise mistake("This needs a model, but the files are paired.", *place, key)

@@ -1,8 +1,8 @@
 """From a case's open inputs to its pairs, with all that its scores need as coordinates."""
 
-import datetime
 import functools
 from collections.abc import Mapping, Sequence
+from datetime import date
 
 import numpy as np
 import pandas as pd
@@ -13,20 +13,20 @@ from oceanverify.engine.pairs import Pairs
 from oceanverify.pairing import align_to, climatology, pair, persistence
 from oceanverify.spelling import typed
 from oceanverify.stats.table import label_of
+from oceanverify.verification.case_parts import Exclusion, Group
 from oceanverify.verification.cases import (
     SHARED_PARAMETERS,
     Case,
-    Exclusion,
-    Group,
-    Variable,
+    VariableName,
     field_name,
     variable_name,
 )
-from oceanverify.verification.inputs import Array, Climatology, Reference
+from oceanverify.verification.inputs import Climatology, NamedArray, Reference
 from oceanverify.verification.model import OBSERVED, Recipe
-from oceanverify.verification.values import Months, Qc, as_lead, unknown
+from oceanverify.verification.values import Months, Qc, as_lead, as_number, unknown
 
 ATTACHED = "attached_as"  # marks a coordinate that only carries a case's array to its scores
+_SIDES = "forecast", "observation"
 _MEASURES = ("area", "volume")  # weights that the library works out itself
 
 
@@ -36,33 +36,15 @@ def pairs_of(
     observed: xr.Dataset,
     *,
     partial: bool = False,
-) -> xr.Dataset:
-    """The pairs of a recipe for one variable, with a `model` dimension even for a lone model.
-
-    `forecasts` are the open files of `recipe.sources`. A `partial` set is one period among many,
-    which may lack some leads or have no overlap at all.
-    """
-    (pairs,) = pairs_by_variable(recipe, forecasts, observed, partial=partial, named=True).values()
-    if partial and "drifters' positions" in pairs.attrs.get("pairing", ""):
-        raise ValueError(
-            "Currents from the positions of drifters need each whole track, and periods would cut"
-            f" them. Give the case {typed(whole_record=True)}."
-        )
-    return pairs
-
-
-def pairs_by_variable(
-    recipe: Recipe,
-    forecasts: Mapping[str, xr.Dataset],
-    observed: xr.Dataset,
-    *,
-    partial: bool = False,
     named: bool = False,
 ) -> dict[str, xr.Dataset]:
-    """The pairs of each of a case's variables. Unless `named`, a lone model has no dimension."""
+    """The pairs of each of a case's variables.
+
+    `forecasts` are the open files of `recipe.sources`. A `partial` set is one period among many,
+    which may lack some leads or have no pair. Unless `named`, a lone model has no dimension.
+    """
     case = recipe.case
-    first = case.error or case.variable
-    wanted: list[Variable | None] = [*case.variables] or [first]
+    wanted: list[VariableName | None] = [*case.variables] or [case.error or case.variable]
     components = [*wanted, *filter(None, [case.vector])]
     inputs = [observed, *forecasts.values()]
     if recipe.observations[OBSERVED].paired:
@@ -76,7 +58,7 @@ def pairs_by_variable(
             space=case.space,
             time=case.time,
             qc=case.qc,
-            mdt=mdt.read(recipe.folder, inputs[::-1]) if isinstance(mdt, Array) else mdt,
+            mdt=mdt.read(recipe.folder, inputs[::-1]) if isinstance(mdt, NamedArray) else mdt,
             allow_empty=partial,
         )
         if len(components) == 1:
@@ -125,23 +107,20 @@ def _persistence(state: xr.Dataset, others: list[xr.Dataset]) -> xr.Dataset:
 
 
 def _climatology(recipe: Recipe, asked: Climatology) -> xr.Dataset:
-    model = recipe.models[str(asked.climatology_of)]
-    series = model.open(model.paths(recipe.folder), recipe.folder)
+    series = recipe.models[str(asked.climatology_of)].open_all(recipe.folder)
     return climatology(series, by=asked.by, quantile=asked.quantile)
 
 
 def _ready_pairs(
-    case: Case, dataset: xr.Dataset, variable: Variable | None, named: bool
+    case: Case, dataset: xr.Dataset, variable: VariableName | None, named: bool
 ) -> xr.Dataset:
     """One variable and some models of files that are pairs already, under the usual names."""
     if case.error:
-        dataset.verify(error=variable)
+        dataset.verify(error=variable)  # which refuses a name that is not there
         dataset = dataset[[variable]].rename({variable: "error"})
     elif isinstance(variable, tuple):
         dataset.verify(*variable)
-        dataset = dataset[list(variable)].rename(
-            {variable[0]: "forecast", variable[1]: "observation"}
-        )
+        dataset = dataset[list(variable)].rename(dict(zip(variable, _SIDES, strict=True)))
     elif variable is not None or (named and "variable" in dataset.dims):
         held = dataset["variable"].values.tolist() if "variable" in dataset.dims else []
         chosen = [name for name in held if variable in (None, name, *_quantity_names(name))]
@@ -157,9 +136,7 @@ def _ready_pairs(
             f" {typed(variable=('FORECAST', 'OBSERVATION'))} or {typed(error='NAME')}."
         ) from None
     if found.observation is not None:
-        dataset = dataset.rename_vars(
-            {found.forecast: "forecast", found.observation: "observation"}
-        )
+        dataset = dataset.rename_vars({found.forecast: _SIDES[0], found.observation: _SIDES[1]})
     if named and "model" not in dataset.dims:
         side = Pairs.find(dataset).forecast
         dataset = dataset.assign({side: dataset[side].expand_dims(model=["forecast"])})
@@ -233,15 +210,12 @@ def by_of(groups: Sequence[Group]) -> list[object] | None:
     return [{group.name: group.edges} if group.edges else group.name for group in groups] or None
 
 
-def within_days(
-    times: xr.DataArray, start: datetime.date | None, end: datetime.date | None
-) -> xr.Variable:
+def within_days(times: xr.DataArray, start: date | None, end: date | None) -> xr.Variable:
     """True from the first day to the last, in any calendar."""
     dates = times.dt
     days = (dates.year * 10_000 + dates.month * 100 + dates.day).variable
-    return (days >= int(f"{start or datetime.date.min:%Y%m%d}")) & (
-        days <= int(f"{end or datetime.date.max:%Y%m%d}")
-    )
+    first, last = (int(f"{day:%Y%m%d}") for day in (start or date.min, end or date.max))
+    return (days >= first) & (days <= last)
 
 
 def _excluding(pairs: xr.Dataset, exclusions: Sequence[Exclusion]) -> xr.Dataset:
@@ -253,7 +227,7 @@ def _excluding(pairs: xr.Dataset, exclusions: Sequence[Exclusion]) -> xr.Dataset
 
 
 def is_excluded(pairs: xr.Dataset, exclusions: Sequence[Exclusion]) -> xr.Variable:
-    platforms: dict[tuple[datetime.date | None, datetime.date | None], list[str | None]] = {}
+    platforms: dict[tuple[date | None, date | None], list[str | None]] = {}
     for each in exclusions:
         platforms.setdefault((each.start, each.end), []).append(each.platform)
     excluded = xr.Variable((), False)
@@ -273,13 +247,16 @@ def _from_platforms(pairs: xr.Dataset, names: Sequence[str | None]) -> xr.Variab
             f"The platform {names[0]!r} cannot be excluded, since the observations name none."
         )
     own = pairs["platform"].variable
+    if own.dtype.kind in "fiu":  # as text, a float32 could be 5.901234e+06, and 041001 is 41001
+        numbers = [number for number in map(as_number, names) if number is not None]
+        return xr.Variable(own.dims, np.isin(own.values, numbers))
     codes, found = pd.factorize(own.values.ravel())
     texts = [name.decode() if isinstance(name, bytes) else str(name) for name in found]
     listed = [text.strip().removesuffix(".0") in names for text in texts]
     return xr.Variable(own.dims, np.array([*listed, False])[codes].reshape(own.shape))
 
 
-def mask_name(mask: Array) -> str:
+def mask_name(mask: NamedArray) -> str:
     return f"where {mask.label}"
 
 
@@ -300,7 +277,7 @@ def _with_arrays(recipe: Recipe, pairs: xr.Dataset, inputs: Sequence[xr.Dataset]
     for key in SHARED_PARAMETERS:
         if isinstance(given := getattr(case, key), Reference):
             coords[field_name(key)] = _like_a_forecast(recipe, given, pairs, inputs)
-        elif isinstance(given, Array):
+        elif isinstance(given, NamedArray):
             values = given.read(recipe.folder, [pairs, *inputs])
             coords[field_name(key)] = _aligned(pairs, values, np.nan, key)
     names = [*(group.name for group in case.by), *filter(None, [case.platforms])]

@@ -59,16 +59,13 @@ class Pattern:
         return os.path.join(self.root(folder), name)
 
     def find(
-        self,
-        folder: Path,
-        years: Iterable[int] | None,
-        storage_options: Mapping[str, object] | None = None,
+        self, folder: Path, years: Iterable[int] | None, storage_options: Mapping[str, object]
     ) -> Dates:
         """Each file, with the date in its name. Folders of years not listed are not entered."""
         by_year = years is not None and "%Y" in os.path.dirname(self.text)
         each_year = list(years or ()) if by_year else [None]
         if is_url(self.text):
-            paths = [url for year in each_year for url in self._urls(year, storage_options or {})]
+            paths = [url for year in each_year for url in self._urls(year, storage_options)]
         elif self.unit is None and (folder / self.text).exists():
             paths = [os.path.abspath(folder / self.text)]
         else:

@@ -12,9 +12,8 @@ from oceanverify.stats.qc_findings import CHANGED
 from oceanverify.stats.qc_stages import compare_qc
 from oceanverify.stats.table import Request
 from oceanverify.verification.cases import Case
-from oceanverify.verification.inputs import Input
 from oceanverify.verification.model import DELAYED, OBSERVED, Recipe, Verification
-from oceanverify.verification.pairs import is_excluded, models_of, pairs_by_variable, within_days
+from oceanverify.verification.pairs import is_excluded, models_of, pairs_of, within_days
 from oceanverify.verification.views import SPLITS, View, as_map
 
 # The tables that a case can always give. One pass gives one of them, or else the case's `metrics`.
@@ -32,33 +31,27 @@ def score(verification: Verification, name: str, table: Table = "scores") -> dic
     """The answer for each variable of a case, split in all the case's ways at once."""
     recipe = verification.recipe(name)
     case = recipe.case
-    forecasts = {
-        source: open_all(recipe.models[source], recipe) for source in recipe.sources.values()
-    }
+    folder, sources = recipe.folder, dict.fromkeys(recipe.sources.values())
+    forecasts = {source: recipe.models[source].open_all(folder) for source in sources}
     observed = {
-        role: _in_period(open_all(given, recipe), verification, case)
+        role: _in_period(given.open_all(folder), verification, case)
         for role, given in recipe.observations.items()
     }
     if case.drift:
         return {"": Answer({"drift": drift_of(recipe, forecasts, observed[OBSERVED])}, None)}
-    pairs = {role: pairs_by_variable(recipe, forecasts, own) for role, own in observed.items()}
+    pairs = {role: pairs_of(recipe, forecasts, own) for role, own in observed.items()}
     answers = {}
     for variable, own in pairs[OBSERVED].items():
         view = View.of(case, own, SPLITS)
         if DELAYED in pairs:
             delayed = View.of(case, pairs[DELAYED][variable], SPLITS)
-            tables = {
-                "stages": stages_of(view, delayed, case.requests or view.usual_requests(case))
-            }
+            requests = case.requests or view.usual_requests(case)
+            tables = {"stages": stages_of(view, delayed, requests)}
         else:
             tables = _tables(case, view, table)
         tables = {name: as_map(each, case.box_degrees) for name, each in tables.items()}
         answers[variable] = Answer(tables, _counts(view))
     return answers
-
-
-def open_all(given: Input, recipe: Recipe) -> xr.Dataset:
-    return given.open(given.paths(recipe.folder), recipe.folder)
 
 
 def _in_period(observed: xr.Dataset, verification: Verification, case: Case) -> xr.Dataset:
@@ -95,8 +88,7 @@ def stages_of(realtime: View, delayed: View, requests: Sequence[Request]) -> xr.
 
 def only_stages(comparison: xr.Dataset) -> xr.Dataset:
     """What `compare_qc` gives along `stage`, which fits in one table."""
-    others = ["realtime_flag", "delayed_flag", CHANGED]
-    return comparison.drop_dims(others, errors="ignore")
+    return comparison.drop_dims(["realtime_flag", "delayed_flag", CHANGED], errors="ignore")
 
 
 def _tables(case: Case, view: View, table: Table) -> dict[str, xr.Dataset]:
@@ -107,7 +99,8 @@ def _tables(case: Case, view: View, table: Table) -> dict[str, xr.Dataset]:
     if table != "scores":
         bounds = view.interval if table == "intervals" else view.comparison
         texts = map(case.in_full, case.intervals.metrics)
-        return {table: _by_metric({text: bounds(case, case.request(text)) for text in texts})}
+        each = {text: bounds(case, case.request(text)) for text in texts}
+        return {table: joined(each, "metric", "lower").transpose(..., "metric")}
     requests = case.requests or view.usual_requests(case)
     tables = {}
     if any(not request.is_analysis for request in requests):
@@ -115,10 +108,6 @@ def _tables(case: Case, view: View, table: Table) -> dict[str, xr.Dataset]:
         if case.baseline:
             tables["scores"]["skill"] = view.skill(case.baseline)
     return tables | {name: view.run(request) for name, request in case.analyses.items()}
-
-
-def _by_metric(bounds: Mapping[str, xr.Dataset]) -> xr.Dataset:
-    return joined(bounds, "metric", "lower").transpose(..., "metric")
 
 
 def joined(tables: Mapping[str, xr.Dataset], dim: str, measured: str | None) -> xr.Dataset:

@@ -6,7 +6,7 @@ import os
 import re
 import string
 from collections.abc import Collection, Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
 from pydantic import (
@@ -14,6 +14,7 @@ from pydantic import (
     BaseModel,
     BeforeValidator,
     ConfigDict,
+    Field,
     SkipValidation,
     model_validator,
 )
@@ -22,8 +23,13 @@ from pydantic_core import PydanticCustomError
 from oceanverify.derivation.inputs import QcRule
 from oceanverify.qc import SCHEMES
 
-SWITCHES = dict.fromkeys(("true", "yes", "on"), True)
-SWITCHES |= dict.fromkeys(("false", "no", "off", "none"), False)
+_SWITCHES = dict.fromkeys(("true", "yes", "on"), True)
+_SWITCHES |= dict.fromkeys(("false", "no", "off", "none"), False)
+
+
+def setting(description: str, default: object = None, **constraints: Any) -> Any:
+    """A key of a section. Its description is its flag's help, and its line in the reference."""
+    return Field(default, description=description, **constraints)
 
 
 def mistake(message: str, *place: str | int) -> PydanticCustomError:
@@ -38,9 +44,14 @@ def unknown(what: str, name: object, known: Iterable[str]) -> str:
     return f"There is no {what} {name!r}. {advice}"
 
 
+def check_order(start: datetime.date | None, end: datetime.date | None) -> None:
+    if start and end and end < start:
+        raise mistake(f"The end, {end}, is before the start, {start}.", "end")
+
+
 def as_switch(given: object) -> bool | None:
     """True or False for a word such as `yes` or `off`, and None for anything else."""
-    return SWITCHES.get(str(given).lower()) if isinstance(given, str | bool) else None
+    return _SWITCHES.get(str(given).lower()) if isinstance(given, str | bool) else None
 
 
 def as_number(given: object) -> float | None:
@@ -57,7 +68,7 @@ class Section(BaseModel):
 
     @classmethod
     def spelled_out(cls, short: object) -> object:
-        """The keys that a text or a list stands for: by default the first, or `key=value,...`."""
+        """The mapping that a text or a list stands for: `key=value,...`, or else the first key."""
         if isinstance(short, str) and re.match(r"\w+=", short):
             return dict(item.split("=", 1) for item in re.split(r", *(?=\w+=)", short))
         return {next(iter(cls.model_fields)): short}
@@ -150,8 +161,8 @@ def _codes(item: object) -> list[object]:
     return [code.strip() for code in re.split(r",|(?<=\d) +(?=\d)", item) if code.strip()]
 
 
-def _listed(given: object) -> object:
-    return given if isinstance(given, list | tuple) else [given]
+def listed(given: object) -> list[object]:
+    return list(given) if isinstance(given, list | tuple) else [given]
 
 
 def separated(given: object) -> object:
@@ -167,7 +178,7 @@ def _phrases(given: object) -> object:
     YAML cuts `[csi:0.1,0.2]` at the comma too, so a piece that is a number rejoins the one before.
     """
     items: list[object] = []
-    for entry in given if isinstance(given, list | tuple) else [given]:
+    for entry in listed(given):
         for piece in map(str.strip, entry.split(",")) if isinstance(entry, str) else [entry]:
             continues = isinstance(piece, str) and re.match(r"[-+.\d]|inf$", piece)
             if continues and items and isinstance(items[-1], str) and re.search("[:=]", items[-1]):
@@ -199,7 +210,7 @@ def _switched(given: object) -> object:
     return given if switch is None else {} if switch else None
 
 
-OneOrMore = BeforeValidator(_listed)
+OneOrMore = BeforeValidator(listed)
 Separated = BeforeValidator(separated)
 Phrases = BeforeValidator(_phrases)
 Switchable = BeforeValidator(_switched)  # `true` is a section's defaults, and `false` no section
@@ -210,6 +221,4 @@ Lead = Annotated[str, AfterValidator(_lead)]
 Leads = Annotated[list[Lead], Phrases]
 Names = Annotated[list[str], Phrases]
 Numbers = Annotated[list[float], Separated]
-Qc = Annotated[
-    SkipValidation[QcRule], BeforeValidator(_qc)
-]  # the library checks it against the flags
+Qc = Annotated[SkipValidation[QcRule], BeforeValidator(_qc)]  # checked against the files' flags

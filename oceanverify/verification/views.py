@@ -35,7 +35,8 @@ class View:
         }
         by = (by_of(case.by) or []) if "by" in splits else []
         if "regions" in splits and case.regions:
-            by.append(regions_of(case, pairs))
+            shapes = {n: r.outline or pairs[region_name(n)] for n, r in case.regions.items()}
+            by.append(Regions(shapes))
         if "depth_bins" in splits and case.depth_bins:
             pairs = pairs.assign_coords(depth=_depth_in_metres(pairs))
             by.append({"depth": case.depth_bins})
@@ -104,15 +105,6 @@ class View:
         return self._call("compare", request, case.baseline, **how)
 
 
-def regions_of(case: Case, pairs: xr.Dataset) -> Regions:
-    return Regions(
-        {
-            name: pairs[region_name(name)] if region.mask else region.outline
-            for name, region in case.regions.items()
-        }
-    )
-
-
 def _depth_in_metres(pairs: xr.Dataset) -> xr.Variable:
     if (name := find_axis(pairs, "depth")) is None:
         raise ValueError("`depth_bins` needs observations that have a depth.")
@@ -144,9 +136,8 @@ def as_map(table: xr.Dataset, degrees: float) -> xr.Dataset:
     empty = {name: 0 if name in ("n", "total", "used") else np.nan for name in placed.variables}
     grid = placed.set_index({_BOX: tuple(axes)}).unstack(_BOX, fill_value=empty)
     origins = {"latitude": (-90, "degrees_north"), "longitude": (-180, "degrees_east")}
-    return grid.reindex(axes, fill_value=empty).assign_coords(
-        {
-            name: (name, first + (axes[name] + 0.5) * degrees, {"units": units})
-            for name, (first, units) in origins.items()
-        }
-    )
+    centres = {
+        name: (name, first + (axes[name] + 0.5) * degrees, {"units": units})
+        for name, (first, units) in origins.items()
+    }
+    return grid.reindex(axes, fill_value=empty).assign_coords(centres)

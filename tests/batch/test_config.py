@@ -5,13 +5,10 @@ import re
 
 import numpy as np
 import pytest
-from pydantic import BaseModel
 
-from oceanverify.batch import config as sections
 from oceanverify.batch.config import load_config
 from oceanverify.batch.execution import Execution
 from oceanverify.batch.running import Shard
-from oceanverify.verification import cases, inputs
 from oceanverify.verification.patterns import Pattern
 
 TEXT = """\
@@ -103,13 +100,6 @@ def test_mistakes(load, old, new, message):
         load(old, new)
 
 
-def test_every_field_is_described():
-    found = (m for module in (sections, cases, inputs) for m in vars(module).values())
-    models = [m for m in found if isinstance(m, type) and issubclass(m, BaseModel)]
-    assert len(models) > 8
-    assert not [(m, n) for m in models for n, f in m.model_fields.items() if not f.description]
-
-
 @pytest.mark.parametrize(
     ("pattern", "name", "date"),
     [
@@ -124,7 +114,7 @@ def test_patterns(tmp_path, pattern, name, date):
     for path in (folder / name, folder / "2024/02/a_20230228.nc", folder / "2024/02/a_20240231.nc"):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-    assert Pattern(pattern).find(folder, [2024]) == {str(folder / name): np.datetime64(date)}
+    assert Pattern(pattern).find(folder, [2024], {}) == {str(folder / name): np.datetime64(date)}
 
 
 @pytest.mark.parametrize("text", ["5/4", "1/0", "/4", "1", "-1/4"])

@@ -268,6 +268,15 @@ def test_qc_stages_count_days_that_only_one_vintage_has(archive):
     assert_equal(table(archive, "stages"), expected[METRICS])
 
 
+def test_platforms_that_are_numbers_are_excluded_by_value(archive):
+    observed = buoys([3])
+    observed.coords["platform"] = "obs", np.float32([5901234, 41001, 7] * 4)
+    observed.to_netcdf(archive / "buoys.nc")
+    case = {"exclude": ["5901234", "041001"]}
+    run_config(configure(archive, case, period={}, observations={"b": "buoys.nc"}))
+    assert (table(archive, "counts")["excluded"] == 8).all()
+
+
 def test_masks(archive):
     basins = maps(at(0, [0]), 0).isel(time=0, drop=True)
     basins = (basins["sst"] > 20).astype("i1").rename("basin") + 1

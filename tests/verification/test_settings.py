@@ -7,10 +7,10 @@ import re
 import pytest
 import yaml
 
-from oceanverify.batch.config import load_config
+from oceanverify.batch.config import Config, load_config
 from oceanverify.cli.flags import sections_in
 from oceanverify.spelling import declaration, spelled_as, typed
-from oceanverify.verification import Case, Verification
+from oceanverify.verification import Case
 
 HEAD = "models: {m: a.nc}\nobservations: {o: b.nc}\n"
 DOUBLINGS = "".join(f"a{i}: &a{i} [*a{i - 1}, *a{i - 1}]\n" for i in range(1, 30))
@@ -207,7 +207,7 @@ def test_a_recipe_can_be_sent_to_a_worker(recipe):
 
 
 def test_every_key_is_described():
-    waiting, keys = [Verification], []
+    waiting, keys = [Config], []
     while waiting:
         keys += (fields := waiting.pop().model_fields.items())
         waiting += [inner for _, field in fields for inner in sections_in(field.annotation)]

@@ -1,6 +1,9 @@
-"""Results as text for a terminal or a log."""
+"""Results and progress, as text for a terminal or a log."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import sys
+import time
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 
 import click
 import numpy as np
@@ -11,10 +14,13 @@ from oceanverify.report.tidy import as_table
 from oceanverify.stats.qc_findings import can_explain, explain_qc
 from oceanverify.stats.table import label_of
 
-MOST_ROWS = 60
+Show = Callable[[str, int, int], None]  # told what is being done, how much is done, and of how much
+_SECONDS_BETWEEN_LINES = 10.0
+_SECONDS_BETWEEN_BARS = 0.1
+_MOST_ROWS = 60
 
 
-def as_text(value: object) -> str:
+def _as_text(value: object) -> str:
     if isinstance(value, float):
         return "-" if np.isnan(value) else f"{value:.5g}"
     if isinstance(value, pd.Timestamp):
@@ -24,7 +30,7 @@ def as_text(value: object) -> str:
 
 
 def say(text: str, err: bool = False) -> None:
-    click.echo(as_text(text), err=err)
+    click.echo(_as_text(text), err=err)
 
 
 def print_table(result: xr.Dataset, title: str = "") -> None:
@@ -35,6 +41,7 @@ def print_table(result: xr.Dataset, title: str = "") -> None:
 
 
 def _is_edge(coordinate: xr.DataArray) -> bool:
+    """Whether it bounds the steps of an axis, which a table need not show. Bins' edges do show."""
     return not coordinate.attrs.get("bounds_of", "_bins").endswith("_bins")
 
 
@@ -42,32 +49,28 @@ def _column_texts(column: pd.Series) -> list[str]:
     """Numbers share their decimals, enough for five figures of the largest."""
     largest = column[np.isfinite(column)].abs().max() if column.dtype.kind == "f" else np.nan
     if not 1e-5 < largest < 1e12:
-        return [as_text(value) for value in column.astype(object)]
+        return [_as_text(value) for value in column.astype(object)]
     decimals = 0 if (column.dropna() % 1 == 0).all() else max(4 - int(np.log10(largest) // 1), 0)
-    return [f"{value:.{decimals}f}" if np.isfinite(value) else as_text(value) for value in column]
+    return [f"{value:.{decimals}f}" if np.isfinite(value) else _as_text(value) for value in column]
 
 
 def _print_frame(table: pd.DataFrame, title: str) -> None:
     for end in [name for name in table if name.endswith("_bins_end")]:
-        stem = end.removesuffix("_end")
-        ranges = zip(
-            table[f"{stem}_start"].astype(object), table.pop(end).astype(object), strict=True
-        )
-        table[f"{stem}_start"] = [f"{as_text(low)} to {as_text(high)}" for low, high in ranges]
-        table = table.rename(columns={f"{stem}_start": stem.removesuffix("_bins")})
-    lines = [""] * (min(len(table), MOST_ROWS) + 1)
-    for name, column in table.head(MOST_ROWS).items():
-        texts = [as_text(name), *_column_texts(column)]
+        start = end.removesuffix("end") + "start"
+        ranges = zip(table[start].astype(object), table.pop(end).astype(object), strict=True)
+        table[start] = [f"{_as_text(low)} to {_as_text(high)}" for low, high in ranges]
+        table = table.rename(columns={start: end.removesuffix("_bins_end")})
+    lines = [""] * (min(len(table), _MOST_ROWS) + 1)
+    for name, column in table.head(_MOST_ROWS).items():
+        texts = [_as_text(name), *_column_texts(column)]
         pad = str.rjust if column.dtype.kind in "fiu" else str.ljust
-        lines = [
-            f"{line}{pad(text, max(map(len, texts)))}  "
-            for line, text in zip(lines, texts, strict=True)
-        ]
+        width = max(map(len, texts))
+        lines = [f"{line}{pad(text, width)}  " for line, text in zip(lines, texts, strict=True)]
     if title:
-        click.secho(as_text(title), bold=True)
+        click.secho(_as_text(title), bold=True)
     click.echo("\n".join(line.rstrip() for line in lines))
-    if len(table) > MOST_ROWS:
-        click.echo(f"... and {len(table) - MOST_ROWS:,} more rows; --output saves them all.")
+    if len(table) > _MOST_ROWS:
+        click.echo(f"... and {len(table) - _MOST_ROWS:,} more rows; --output saves them all.")
 
 
 def counts_in_words(counts: xr.Dataset) -> str:
@@ -76,14 +79,8 @@ def counts_in_words(counts: xr.Dataset) -> str:
     counts = counts.isel(component=0, missing_dims="ignore")  # a vector's two share their pairs
     totals = {str(name): int(count.sum()) for name, count in counts.data_vars.items()}
     total, used = totals.pop("total"), totals.pop("used")
-    wording = {
-        "rejected": "rejected by QC",
-        "not_shared": f"missing in {other}",
-        "land": "on land",
-    }
-    reasons = [
-        f"{n:,} {wording.get(name, name.replace('_', ' '))}" for name, n in totals.items() if n
-    ]
+    wording = {"rejected": "rejected by QC", "not_shared": f"missing in {other}", "land": "on land"}
+    reasons = [f"{n:,} {wording.get(key, key.replace('_', ' '))}" for key, n in totals.items() if n]
     left_out = f" Left out: {', '.join(reasons)}." if reasons else ""
     if not used:
         return f"Nothing was scored: none of the {total:,} pairs could be used.{left_out}"
@@ -130,3 +127,39 @@ def print_qc_findings(result: xr.Dataset) -> None:
         click.echo()
     if can_explain(result):
         click.echo(explain_qc(result))
+
+
+@contextmanager
+def showing_progress() -> Iterator[Show]:
+    """A bar on a terminal, and plain lines in a log."""
+    if not sys.stderr.isatty():
+        yield _at_most_every(_SECONDS_BETWEEN_LINES, _print_line)
+        return
+    from rich.console import Console
+    from rich.markup import escape
+    from rich.progress import Progress
+
+    # With no thread of its own to refresh it, so that a batch run can still fork its workers.
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as bar:
+        task = bar.add_task("", total=None)
+
+        def draw(what: str, done: int, total: int) -> None:
+            bar.update(task, description=escape(what), completed=done, total=total, refresh=True)
+
+        yield _at_most_every(_SECONDS_BETWEEN_BARS, draw)
+
+
+def _print_line(what: str, done: int, total: int) -> None:
+    say(f"{what}: {done:,} of {total:,}", err=True)
+
+
+def _at_most_every(seconds: float, show: Show) -> Show:
+    last = time.monotonic()
+
+    def show_if_due(what: str, done: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() - last > seconds:
+            show(what, done, total)
+            last = time.monotonic()
+
+    return show_if_due
