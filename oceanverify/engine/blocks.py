@@ -259,6 +259,11 @@ def blanked(values: Array, keep: Array, other: float, least: DTypeLike = np.floa
     return out
 
 
+def only_where(values: Array, *tests: Array) -> Array:
+    """The values, with NaN where any of the tests fails."""
+    return blanked(values, all_of(tests), np.nan)
+
+
 def as_float(values: Array) -> Array:
     """Two native types are enough for the compiled loops; each more would be compiled anew."""
     exact = np.float32 if np.can_cast(values.dtype, np.float32) else np.float64

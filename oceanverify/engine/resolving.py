@@ -203,6 +203,8 @@ def _cells_left_out(pairs: Pairs) -> Iterator[Filter]:
     """What the coordinates rule out: exclusions, land, and cells that only repeat others."""
     if (excluded := pairs.coords.get("excluded")) is not None and excluded.dtype == bool:
         yield Filter("excluded", Operand.of(excluded, np.logical_not))
+    if _is_plain_grid(pairs):
+        return
     described = pairs.forecast_description, pairs.description
     masks = {
         name: sea
@@ -212,6 +214,14 @@ def _cells_left_out(pairs: Pairs) -> Iterator[Filter]:
     yield from (Filter("land", Operand.of(sea)) for sea in masks.values())
     if (repeated := pairs.description.repeated) is not None:
         yield Filter("repeated", Operand.of(repeated, np.logical_not))
+
+
+def _is_plain_grid(pairs: Pairs) -> bool:
+    """Whether there can be no mask and no repeated meridian; quicker to tell than to describe."""
+    if not pairs.coords.keys() <= pairs.sizes.keys():
+        return False
+    axes = (axis.values for axis in pairs.coords.values() if axis.dtype.kind in "fiu" and axis.size)
+    return all(axis[-1] < axis[0] + 359.9 and (axis[1:] > axis[:-1]).all() for axis in axes)
 
 
 def _steps(pairs: Pairs) -> dict[Hashable, xr.Variable]:

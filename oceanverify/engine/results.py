@@ -94,7 +94,13 @@ def as_dataset(
         if any(not axes.setdefault(dim, labels).equals(labels) for dim, labels in own.items()):
             raise ValueError(f"{name} has other labels along {list(own)}; ask for it on its own.")
         variables[name] = as_variable(sample, values, attrs.get(name), own)
-    return xr.Dataset(variables, result_coords(sample, axes, geometry), sample.record)
+    coords = result_coords(sample, axes, geometry)
+    if taken := variables.keys() & coords.keys():
+        raise ValueError(f"A coordinate is named {min(taken)!r}, as a result is. Rename it.")
+    # xarray's usual constructors check and copy each variable again: a quarter of a small call.
+    return xr.Dataset._construct_direct(
+        {**variables, **coords.variables}, {*coords}, None, {**sample.record}, {**coords.xindexes}
+    )
 
 
 def as_data_array(
@@ -102,7 +108,5 @@ def as_data_array(
 ) -> xr.DataArray:
     variable = as_variable(sample, cells, {**attrs, **sample.record}, axes)
     coords = result_coords(sample, axes)
-    # The usual way would check and copy each coordinate again, which takes a third of a small call.
-    return xr.DataArray(
-        variable, dict(coords.variables), name=name, indexes=dict(coords.xindexes), fastpath=True
-    )
+    own, indexes = {**coords.variables}, {**coords.xindexes}
+    return xr.DataArray(variable, own, name=name, indexes=indexes, fastpath=True)

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.deferred import elementwise, stack
-from oceanverify.engine.blocks import all_of, blanked
+from oceanverify.engine.blocks import only_where
 from oceanverify.engine.checks import refuse_unlike_sides
 from oceanverify.engine.moments import Moments
 from oceanverify.engine.options import Options
@@ -107,11 +107,7 @@ def _at_sea(values: xr.Variable, seas: list[xr.Variable]) -> xr.Variable:
     if not seas:
         return values
     dtype = np.result_type(values.dtype, np.float32)
-    return _with_attrs(elementwise(_only_where, values, *seas, dtype=dtype), values.attrs)
-
-
-def _only_where(values: Array, *tests: Array) -> Array:
-    return blanked(values, all_of(tests), np.nan)
+    return _with_attrs(elementwise(only_where, values, *seas, dtype=dtype), values.attrs)
 
 
 def _in_units(values: xr.Variable, like: xr.Variable) -> xr.Variable:
