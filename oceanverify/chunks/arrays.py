@@ -89,7 +89,7 @@ def slice_of(array: Sliceable, index: Sequence[slice]) -> np.ndarray:
 
 def array_of_tasks(
     name: str,
-    tasks: Mapping[Hashable, object],
+    tasks: Mapping[Item, object],
     inputs: Iterable[Lazy],
     chunks: Sequence[tuple[int, ...]],
     dtype: DTypeLike,

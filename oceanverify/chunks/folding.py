@@ -34,6 +34,8 @@ Partial = dict[tuple[int, int], Array]
 RUN_BYTES = 128e6  # of input for one task, when its state is large beside a chunk
 MOST_INPUTS = 32  # of one task
 LARGE_STATE = 2e6  # bytes
+# Dask's ordering of a chain takes memory as the square of its length, so longer ones are cut up.
+LONGEST_CHAIN, CUT_CHAIN = 400, 64  # runs
 LARGEST_STRIPE = 24e6  # bytes of state
 FEWEST_STRIPE_CELLS = 1 << 15
 LARGEST_CHUNK = 128e6  # bytes, when chunks have to grow to hold whole maps or ensembles
@@ -85,21 +87,37 @@ class _Graph:
             align_arrays=False,
             concatenate=False,
         )
-        blank = _blank_chunks(operands[-1], arrays[-1], job)
         # Runs lie along the reduced dimension that has the most chunks.
         self.along = max(reduced, key=lambda dim: len(self.chunks[dim]), default=None)
         self.joined = [self.along in own for own in names]
-        cut = list(itertools.compress(arrays, self.joined))
-        self.chunk_bytes = sum(map(_chunk_bytes, cut))
-        self.bytes_to_read = sum(_chunk_bytes(array) for array in cut if not _is_in_memory(array))
         self.state_bytes = job.bytes_per_cell * math.prod(max(self.chunks[d]) for d in self.kept)
         self.is_split = job.is_mergeable and any(len(self.chunks[dim]) > 1 for dim in reduced)
-        self.blank = np.broadcast_to(blank & self.is_split, self.inputs.numblocks)
         on_cluster = "distributed" in str(dask.config.get("scheduler", ""))
         self.is_chained = self.is_split and self.state_bytes > LARGE_STATE and not on_cluster
         self.result_chunks = {dim: self.chunks[dim] for dim in self.kept} | self._stripes()
-        settings = self.inputs.name, self.is_chained, self.result_chunks
-        self.token = token(cloudpickle.dumps(job), settings)
+        self.together, self.run_length = self._run_sizes([*itertools.compress(arrays, self.joined)])
+        blank = _blank_chunks(operands[-1], arrays[-1], job) & self.is_split
+        self.blank = np.broadcast_to(blank, self.inputs.numblocks)
+        # All that shapes the graph. The inputs' name is not enough, since persisting keeps it.
+        settings = self.is_chained, self.result_chunks, self.run_length, blank.tobytes()
+        self.token = token(cloudpickle.dumps(job), self.inputs.name, settings)
+
+    def _run_sizes(self, arrays: Sequence[da.Array]) -> tuple[int, int]:
+        """How many neighbouring chunks a task treats as one, and how many it takes in all."""
+        if not self.is_split:
+            return 1, len(self.chunks.get(self.along, (1,)))
+        size = max(sum(map(_chunk_bytes, arrays)), 1)
+        together = min(int(4 * SMALL_CHUNK / size), MOST_INPUTS) if size < SMALL_CHUNK else 1
+        if self.state_bytes <= size * together / 16:  # a state for each costs next to nothing
+            return together, together
+        to_read = sum(_chunk_bytes(array) for array in arrays if not _is_in_memory(array))
+        most = min(RUN_BYTES / max(to_read, 1), MOST_INPUTS)
+        if not self.is_chained:  # leave some tasks for other threads
+            most = min(most, max(self.inputs.npartitions / 4, together))
+        steps = math.prod(max(self.chunks[d]) for d in self.job.dims if d not in self.kept)
+        unit = max(together, STEPS_AT_ONCE // math.gcd(steps, STEPS_AT_ONCE))
+        nearest = unit * round(most / unit)
+        return together, nearest if 0 < nearest <= 1.3 * most else max(int(most), 2)
 
     def _stripes(self) -> Chunks:
         """Finer chunks along one kept dimension, if the state is handed on."""
@@ -164,15 +182,17 @@ class _Graph:
             place[d][1].stop - place[d][1].start if d in place else max(self.chunks[d])
             for d in dims
         ]
-        together = self._joined_chunks()
-        usual[axis] *= together
-        add = partial(_add, job, tuple(usual), stripe, self.joined, axis, together)
-        if self.is_chained:
-            partials = [self._task("add", add, True, None, runs[0])]
-            for run in runs[1:]:
-                partials = [self._task("add", add, False, partials[0], run)]
-        else:
-            partials = [self._task("add", add, i == 0, None, run) for i, run in enumerate(runs)]
+        usual[axis] *= self.together
+        add = partial(_add, job, tuple(usual), stripe, self.joined, axis, self.together)
+        length = len(runs) if len(runs) <= LONGEST_CHAIN else CUT_CHAIN
+        partials: list[TaskRef] = []
+        for chain in _batches(runs, length if self.is_chained else 1):
+            state = None
+            for run in chain:
+                state = self._task("add", add, run is runs[0], state, run)
+            if self.is_chained and partials:
+                state = self._task("merge", job.merge, List(partials.pop(), state))
+            partials.append(cast(TaskRef, state))
         # Few are merged at a time, since Dask holds all the states and chunks behind one merge.
         width = 2 if self.state_bytes > LARGE_STATE else 4
         while len(partials) > width:
@@ -181,39 +201,19 @@ class _Graph:
 
     def _runs(self, place: dict[Hashable, int]) -> list[Sequence[TaskRef]]:
         """The input chunks of some cells, in runs of neighbours. Blank ones are passed over."""
-        dims, length, runs = self.job.dims, self._run_length(), list[Sequence[TaskRef]]()
+        dims, runs = self.job.dims, list[Sequence[TaskRef]]()
         others = [dim for dim in dims if dim not in place and dim != self.along]
         count = len(self.chunks.get(self.along, (1,)))
         for index in itertools.product(*(range(len(self.chunks[dim])) for dim in others)):
             fixed = place | dict(zip(others, index, strict=True))
             chunks = [tuple(fixed.get(dim, i) for dim in dims) for i in range(count)]
             refs = [TaskRef((self.inputs.name, *c)) for c in chunks if not self.blank[c]]
-            runs += _batches(refs, length)
+            runs += _batches(refs, self.run_length)
         return runs or [[TaskRef((self.inputs.name, *chunks[0]))]]
-
-    def _joined_chunks(self) -> int:
-        """How many neighbouring chunks a task treats as one."""
-        if self.chunk_bytes >= SMALL_CHUNK:
-            return 1
-        return min(int(4 * SMALL_CHUNK / max(self.chunk_bytes, 1)), MOST_INPUTS)
-
-    def _run_length(self) -> int:
-        if not self.is_split:
-            return len(self.chunks.get(self.along, (1,)))
-        together = self._joined_chunks()
-        if self.state_bytes <= self.chunk_bytes * together / 16:
-            return together
-        most = min(RUN_BYTES / max(self.bytes_to_read, 1), MOST_INPUTS)
-        if not self.is_chained:  # leave some tasks for other threads
-            most = min(most, max(self.inputs.npartitions / 4, together))
-        steps = math.prod(max(self.chunks[d]) for d in self.job.dims if d not in self.kept)
-        unit = max(together, STEPS_AT_ONCE // math.gcd(steps, STEPS_AT_ONCE))
-        nearest = unit * round(most / unit)
-        return nearest if 0 < nearest <= 1.3 * most else max(int(most), 2)
 
 
 def _chunk_bytes(array: da.Array) -> int:
-    return math.prod(array.chunksize) * array.itemsize
+    return int(math.prod(array.chunksize) * array.itemsize)
 
 
 def _is_in_memory(array: da.Array) -> bool:
@@ -253,7 +253,8 @@ def _blank_chunks(forecast: Named, rechunked: da.Array, job: Foldable) -> Array:
     if blank is None:
         return np.array(False)
     members = tuple(axis for axis, dim in enumerate(dims) if dim not in job.dims)
-    return np.asarray(with_dims(blank.all(members), [d for d in dims if d in job.dims], job.dims))
+    own = [dim for dim in dims if dim in job.dims]
+    return np.asarray(with_dims(np.asarray(blank.all(members)), own, job.dims))
 
 
 def _within(chunks: Sequence[int], finer: Sequence[int]) -> Iterator[tuple[int, slice]]:

@@ -117,7 +117,8 @@ class Checks:
     def possible(self) -> Range:
         if (known := self.observed_range) is None:
             return ANY_VALUE
-        return np.float32(max(known.low, ANY_VALUE[0])), np.float32(min(known.high, ANY_VALUE[1]))
+        low, high = np.clip([known.low, known.high], *ANY_VALUE).astype(np.float32)
+        return low, high
 
     def of_first_chunk(self, cut: Cutter) -> None:
         """The checks for which the first chunk is enough."""

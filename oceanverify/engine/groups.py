@@ -128,7 +128,7 @@ def _bin_numbers(edges: Array, wraps: bool, values: Array) -> Array:
             (values < edges[0]) | (values >= edges[-1]), wrap_longitude(values, edges[0]), values
         )
     if len(edges) <= _FEW_EDGES:
-        numbers = np.full(values.shape, -1, np.int8)
+        numbers: Array = np.full(values.shape, -1, np.int8)
         for edge in edges[:-1]:
             numbers += np.asarray(values >= edge).view(np.int8)
         return np.asarray(numbers | -np.asarray(values >= edges[-1]).view(np.int8))

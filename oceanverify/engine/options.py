@@ -110,6 +110,14 @@ def on_pairs(source: Scorable, given: object, option: str, outside: float | None
     return _date_part(variable, part, given) if part else variable
 
 
+def numbers_on_pairs(source: Scorable, given: object, option: str) -> xr.Variable:
+    """As `on_pairs`, with their attributes, and NaN outside. They must have been decoded."""
+    found = on_pairs(source, given, option, np.nan).to_base_variable().copy(deep=False)
+    found.attrs = given.attrs if isinstance(given, xr.DataArray) else found.attrs
+    refuse_packed(found.attrs)
+    return found
+
+
 def is_streamed(coordinate: xr.Variable) -> bool:
     """Whether this belongs to lazy points, which may be too many to hold at once."""
     return "obs" in coordinate.dims and is_chunked(coordinate)
@@ -143,10 +151,7 @@ def weights_on(source: Scorable, weights: object) -> xr.Variable:
             return source.description.cell_area()
         if weights == "volume":
             return source.description.cell_volume()
-    if isinstance(weights, xr.DataArray):
-        refuse_packed(weights.attrs)
-    refuse_packed((found := on_pairs(source, weights, "weights", np.nan)).attrs)
-    return found
+    return numbers_on_pairs(source, weights, "weights")
 
 
 def checked_weights(weights: Array) -> Array:

@@ -220,8 +220,8 @@ def rows_of(block: Block, arrays: Sequence[Array], usable: Array, weights: Array
         table = table[row] + first[:, None] * steps
         table[:, -1] += label * math.prod(block.kept_shape)
     table[:, -2], table[:, -1] = table[:, -1], lengths  # the labels' column is no longer needed
-    vary = bool(steps[count + 1])
-    return Rows(laid.flat[:count], *laid.flat[-3:-1], table, laid.across, vary, laid.member_step)
+    (*flat, usable, weights, _), vary = laid.flat, bool(steps[count + 1])
+    return Rows(flat, usable, weights, table, laid.across, vary, laid.member_step)
 
 
 def find_faults(block: Block, codes: Sequence[int]) -> Array:

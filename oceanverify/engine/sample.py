@@ -16,7 +16,7 @@ from oceanverify.deferred import elementwise
 from oceanverify.engine.blocks import IN_GROUP, Edit, Prepare
 from oceanverify.engine.checks import Checks
 from oceanverify.engine.groups import Grouping
-from oceanverify.engine.options import Options, on_pairs
+from oceanverify.engine.options import Options, numbers_on_pairs
 from oceanverify.engine.pairs import Pairs, Scorable
 from oceanverify.engine.regions import Partition
 from oceanverify.pairing import GAPS, pair
@@ -205,16 +205,12 @@ class Sample:
         if isinstance(given, Real):
             return xr.Variable((), float(given))
         named = self.arguments.get(given, given) if isinstance(given, str) else given
-        found = on_pairs(self.source, named, option, np.nan)
-        units.refuse_packed(found.attrs)
-        return found
+        return numbers_on_pairs(self.source, named, option)
 
     def deviation(self, given: float | str | xr.DataArray, option: str) -> xr.Variable:
         """As `on_pairs`, for the size of an error: in the sample's units, with no offset."""
         found = self.on_pairs(given, option)
-        named = self.arguments.get(given, given) if isinstance(given, str) else given
-        stated = named.attrs if isinstance(named, xr.DataArray) else found.attrs
-        scale = units.conversion_between(stated, {"units": self.units or ""})[0]
+        scale = units.conversion_between(found.attrs, {"units": self.units or ""})[0]
         convert = partial(units.convert, scale=scale, offset=0.0)
         return found if scale == 1 else elementwise(convert, found, dtype=np.float64)
 

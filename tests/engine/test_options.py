@@ -130,8 +130,8 @@ def test_rounding_may_make_a_weight_negative(pairs):
 
 
 def test_area_and_volume(pairs):
-    uneven = pairs.assign_coords(lon=[0.0, 10, 20, 40, 80, 100, 110, 120])
-    width = xr.DataArray([10, 10, 15, 30, 30, 15, 10, 10], dims="lon")
+    uneven = pairs.assign_coords(lon=[0.0, 10, 20, 40, 70, 90, 100, 110])
+    width = xr.DataArray([10, 10, 15, 25, 25, 15, 10, 10], dims="lon")
     area = np.cos(np.deg2rad(pairs.lat)) * width
     assert_close(uneven.verify.bias(weights="area"), error(uneven).weighted(area).mean())
     thickness = xr.DataArray([5.25, 49.75, 90], dims="depth")

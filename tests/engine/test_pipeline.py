@@ -334,6 +334,17 @@ def test_the_same_call_gives_the_same_keys():
     assert len({name for _, name in (keys(), *others)}) == 5
 
 
+def test_pairs_and_their_persisted_twin_can_be_scored_together(monkeypatch):
+    """Their arrays have one name, but chunks in memory are added in longer runs."""
+    for name in ("LARGE_STATE", "SMALL_CHUNK", "RUN_BYTES"):
+        monkeypatch.setattr(f"oceanverify.chunks.folding.{name}", 100)
+    lazy = grid().chunk(time=1) + 0
+    results = [each.verify.n("time").data for each in (lazy, lazy.persist())]
+    assert results[0].name != results[1].name
+    for found in dask.compute(*results):
+        np.testing.assert_array_equal(found, lazy.observation.count("time"))
+
+
 @pytest.mark.parametrize("large", [1, 1e9])
 def test_tasks_are_pure_and_threads_change_no_bit(large, monkeypatch):
     monkeypatch.setattr("oceanverify.chunks.folding.LARGE_STATE", large)
@@ -381,6 +392,8 @@ def test_chunks_are_not_held_along_a_record_or_between_passes(metric, passes, mo
         "SMALL_CHUNK": 0,
         "MOST_INPUTS": 4,
         "LARGEST_STRIPE": 600,
+        "LONGEST_CHAIN": 20,
+        "CUT_CHAIN": 8,
     }.items():
         monkeypatch.setattr(f"oceanverify.chunks.folding.{name}", value)
     values = errors(grid(steps=200))
