@@ -285,12 +285,12 @@ def of_paired_levels(
     levels: list[Ingredients],
     formula: ColumnFormula,
     gaps: Collection[str],
-    models: Sequence[Water] = (),
+    models: Sequence[Water],
 ) -> xr.Dataset:
     """A pair for each profile, from the pairs of each input at the profiles' levels.
 
     Both sides use just the levels at which every observed input is accepted. `gaps` names the
-    coordinates that say why a level has no forecast.
+    coordinates that say why a level has no forecast. `models` are the forecasts before pairing.
     """
     water = Water([source.input("observation") for source in levels])
     pairs, dim, profiles = levels[0].dataset, water.level_dim, water.profiles

@@ -78,39 +78,52 @@ def _is_all_zero(level: Array) -> bool:
 
 def _zeros_are_land(field: Array, is_zero: Array) -> bool:
     """Judged at the zeros and their neighbours, so that a large map with few of them is quick."""
-    zeros, (height, width) = np.flatnonzero(is_zero), field.shape
-    if not 4 <= len(zeros) < field.size:
+    zeros = np.flatnonzero(is_zero)
+    if not 4 <= len(zeros) < (present := np.count_nonzero(np.isfinite(field))):
         return False
-    rows, columns = np.divmod(zeros, width)
-
-    def beside(down: int, right: int) -> Array:
-        y, x = rows + down, columns + right
-        is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-        return np.where(is_inside, field[y % height, x % width], np.nan)
-
-    def has_square(side: int) -> bool:
-        return bool(np.all([beside(*cell) == 0 for cell in np.ndindex(side, side)], axis=0).any())
-
-    if not ((beside(0, 1) == 0) | (beside(1, 0) == 0)).any():
+    # Where land is also missing, a few zeros may be real: no flow through a coast, or fresh water
+    # in a river. Those lie in lines, or values of one sign run smoothly into them.
+    are_few = present < field.size and len(zeros) < _FEW * (present - len(zeros))
+    has_patch = _has_square(field, zeros, 2)
+    if are_few and not has_patch:
         return False
-    # A zero is at a cliff if the next value is far from it, compared with the change after that.
+    is_steep, has_wall = _cliffs(field, zeros)
+    is_land = is_steep if are_few else has_patch or has_wall
+    if are_few and not is_land and _has_square(field, zeros, 3):
+        is_land = np.nanmin(field) < 0 < np.nanmax(field)
+    if not is_land or not (are_few or len(zeros) > 20):
+        return bool(is_land)
+    # Rounded values pass through zero about as often as through the steps on either side of it.
+    sizes = np.abs(field[~is_zero & np.isfinite(field)])
+    step = sizes.min()
+    return bool(step >= 0.2 * sizes.max() or 5 * np.count_nonzero(sizes < 1.5 * step) <= len(zeros))
+
+
+def _beside(field: Array, cells: Array, down: int, right: int) -> Array:
+    """The values at an offset from some cells of the flattened map; NaN beyond its edge."""
+    height, width = field.shape
+    y, x = cells // width + down, cells % width + right
+    is_inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+    return np.where(is_inside, field[y % height, x % width], np.nan)
+
+
+def _has_square(field: Array, zeros: Array, side: int) -> bool:
+    for offset in np.ndindex(side, side):
+        zeros = zeros[_beside(field, zeros, *offset) == 0]
+    return bool(len(zeros))
+
+
+def _cliffs(field: Array, zeros: Array) -> tuple[bool, bool]:
+    """Whether most of the zeros' edges are cliffs, and whether three cliffs in a line make a wall.
+
+    At a cliff, the step from zero to the next value is much larger than the step after that.
+    """
     edges, cliffs, has_wall = 0, 0, False
     for down, right in ((1, 0), (-1, 0), (0, 1), (0, -1)):
-        first, second = beside(down, right), beside(2 * down, 2 * right)
+        first, second = (_beside(field, zeros, n * down, n * right) for n in (1, 2))
         at_cliff = zeros[np.abs(first) > 4 * np.abs(second - first)]
         edges += int(((first != 0) & np.isfinite(first + second)).sum())
         cliffs += len(at_cliff)
-        along = width if right else 1  # three in a line are a wall, such as a closed boundary
-        has_wall |= bool(np.isin(at_cliff + along * np.c_[[-1, 1]], at_cliff).all(axis=0).any())
-    if not (has_square(2) or has_wall) or not (others := field[~is_zero & np.isfinite(field)]).size:
-        return False
-    # Rounded values pass through zero about as often as through the steps on either side of it.
-    sizes = np.abs(others)
-    step = sizes.min()
-    is_rounded = step < 0.2 * sizes.max() and 5 * np.count_nonzero(sizes < 1.5 * step) > len(zeros)
-    if len(zeros) + others.size == field.size or len(zeros) >= _FEW * others.size:
-        return not (is_rounded and len(zeros) > 20)
-    # Where land is also missing, a few zeros may be real: no flow through a coast, or fresh water
-    # in a river. Those lie in lines, or the other values run smoothly into them.
-    is_island = has_square(2) and 2 * cliffs > edges
-    return not is_rounded and (is_island or (others.min() < 0 < others.max() and has_square(3)))
+        sideways = np.c_[[-1, 1]] * (field.shape[1] if right else 1)
+        has_wall |= bool(np.isin(at_cliff + sideways, at_cliff).all(axis=0).any())
+    return 2 * cliffs > edges, has_wall

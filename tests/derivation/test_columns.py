@@ -235,6 +235,12 @@ def test_the_model_is_sampled_at_each_profile_s_accepted_levels(no_compute):
     assert "0.03 kg" in pairs.verify.rmse().attrs["pairing"]
 
 
+def test_a_model_that_was_cut_off_has_no_mixed_layer_at_a_deeper_profile():
+    cut = model(np.full(6, 20.0)).isel(depth=slice(4))
+    pairs = ov.pair(cut, profiles((DEPTH, THETA)), variable="mixed_layer_depth")
+    assert pairs.forecast.isnull().all()
+
+
 def test_a_stored_mixed_layer_serves_only_when_named_or_alone():
     stored = model().assign(mlotst=xr.full_like(model().so[0], 40).drop_vars("depth").drop_attrs())
     casts = profiles((DEPTH, THETA))
