@@ -17,7 +17,7 @@ Parameter = float | bool | str | xr.DataArray | None
 
 @dataclass(frozen=True)
 class Derivation:
-    """A function from Ingredients to values, or one that makes a ColumnFormula."""
+    """A function from Ingredients, its `source`, to values; or one that makes a ColumnFormula."""
 
     function: Callable[..., xr.DataArray | ColumnFormula]
     stored_as: str = ""  # its row in the table of quantities, if that has another name
@@ -33,10 +33,6 @@ class Derivation:
     @property
     def summary(self) -> str:
         return inspect.cleandoc(self.function.__doc__ or "").splitlines()[0]
-
-    @property
-    def is_of_columns(self) -> bool:
-        return inspect.signature(self.function).return_annotation is ColumnFormula
 
     @property
     def parameters(self) -> dict[str, inspect.Parameter]:
@@ -75,7 +71,8 @@ class RequestedQuantity:
 
     @property
     def formula(self) -> ColumnFormula | None:
-        if not self.derivation.is_of_columns:
+        """What to work out for each column; None for a quantity of one level."""
+        if "source" in inspect.signature(self.derivation.function).parameters:
             return None
         formula = self.derivation.function(**self.parameters)
         assert isinstance(formula, ColumnFormula)

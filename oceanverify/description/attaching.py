@@ -10,7 +10,6 @@ import xarray as xr
 
 from oceanverify.cf.calendars import is_datetime
 from oceanverify.cf.masks import is_land_mask
-from oceanverify.cf.quantity_table import quantity_of
 from oceanverify.cf.units import Attributes
 from oceanverify.chunks import load_coordinate
 from oceanverify.description import fitting, placing
@@ -43,17 +42,17 @@ def attach(data: Data) -> Data:
     Values stay lazy. Nothing is refused here: what is ambiguous is left for the description.
     """
     if isinstance(data, xr.DataArray):
-        is_complete = not link(data.variable, "grid_mapping") and not any(
-            v.ndim > 1
-            or is_grid_mapping(v.attrs)
-            or placing.in_other_units(name, v)
-            or _is_text_time(name, v)
-            for name, v in data.coords.variables.items()
-        )
-        if is_complete:
+        coords = data.coords.variables.items()
+        if not link(data.variable, "grid_mapping") and all(_is_plain(*each) for each in coords):
             return data
         return _attach(Draft(data.to_dataset(name=_UNNAMED)))[_UNNAMED].rename(data.name)
     return _attach(Draft(data))
+
+
+def _is_plain(name: Hashable, coordinate: xr.Variable) -> bool:
+    """Whether a DataArray's coordinate can be used as it is."""
+    is_encoded = placing.in_other_units(name, coordinate) or _is_text_time(name, coordinate)
+    return coordinate.ndim < 2 and not is_grid_mapping(coordinate.attrs) and not is_encoded
 
 
 def _attach(draft: Draft) -> xr.Dataset:
@@ -103,13 +102,8 @@ def _apply_conventions(draft: Draft, producer: Producer) -> None:
         attrs = variable.attrs
         if "declared" in attrs or "producer" in attrs:  # the user may have changed it since
             continue
-        implied, overruled = producer.conventions_for(str(name))
-        absent = {key: value for key, value in implied.items() if key not in attrs}
-        absent.pop("standard_name", None)
-        if "standard_name" in implied and not _says_what_it_is(name, attrs):
-            absent["standard_name"] = implied["standard_name"]
-        if absent or overruled:
-            attrs.update(absent | overruled, producer=producer.name)
+        if conventions := producer.conventions_for(str(name), attrs):
+            attrs.update(conventions, producer=producer.name)
 
 
 def _add_global_terms(draft: Draft, producer: Producer) -> None:
@@ -127,13 +121,6 @@ def _add_global_terms(draft: Draft, producer: Producer) -> None:
             draft.add(name, xr.Variable(dim, values))
             if name.startswith("sc_") and dim not in draft.variables:
                 draft.add(dim, xr.Variable(dim, values))
-
-
-def _says_what_it_is(name: Hashable, attrs: Attributes) -> bool:
-    """Some producers repeat a variable's name as its standard name, which says nothing."""
-    quantity = quantity_of(name, attrs)
-    is_specific = quantity is not None and not quantity.is_general
-    return is_specific or "_" in str(attrs.get("standard_name", "")) or is_land_mask(name, attrs)
 
 
 def _follow_topologies(draft: Draft) -> None:
@@ -246,14 +233,11 @@ def _is_bathymetry(name: Hashable, candidates: Candidates) -> bool:
     variables, claim = candidates.coords, candidates.claims.get(name)
     if claim is None or claim.kind != "depth" or claim.evidence == "pressure":
         return False
-    if claim.rank in (Rank.TYPE, Rank.DECLARED):
-        return False
     depth, kinds = variables[name], ("latitude", "longitude", "x", "y")
     place = {d for k in kinds for n in candidates.by_kind.get(k, ()) for d in variables[n].dims}
     times = {d for n in candidates.by_kind.get("time", ()) for d in variables[n].dims}
-    if not depth.ndim or not place.issuperset(depth.dims) or times & set(depth.dims):
-        return False
-    return depth.ndim > 1 or bool(mesh_tables(variables))
+    is_map = depth.ndim > 1 or (depth.ndim == 1 and bool(mesh_tables(variables)))
+    return is_map and claim.rank in (Rank.NAME, Rank.CF) and set(depth.dims) <= place - times
 
 
 def _drop_constant_dims(draft: Draft) -> None:

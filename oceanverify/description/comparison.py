@@ -121,7 +121,9 @@ def _needs_turning(side: Description, other: Description) -> bool:
     """Whether one side is a component along a turned grid, and the other is not along that."""
     if not (side.quantity and re.search(_ALONG_GRID, side.quantity.name)) or rows_run_east(side):
         return False
-    if other.quantity and not re.search(_ALONG_GRID, other.quantity.name):
+    if other.quantity is None:  # it is taken for the same quantity, unless its labels object
+        return bool(re.search("east|north", f"{other.name} {other.attrs.get('long_name')}".lower()))
+    if not re.search(_ALONG_GRID, other.quantity.name):
         return True
     own, theirs = side.position, other.position
     if own is None or theirs is None or (own.crs and own.crs == theirs.crs):

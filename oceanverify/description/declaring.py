@@ -3,7 +3,7 @@
 import difflib
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import xarray as xr
@@ -17,6 +17,7 @@ from oceanverify.description.comparison import scorable
 from oceanverify.description.mesh import mesh_tables
 from oceanverify.description.placing import in_degrees
 from oceanverify.description.positions import is_grid_mapping
+from oceanverify.description.resolved import description_of
 from oceanverify.description.times import dates_from_text
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def declare(
     init: Axis | None = None,
     lead: Axis | None = None,
     member: Axis | None = None,
-    depth: Axis | None = None,
+    depth: Axis | Literal[False] | None = None,
     latitude: Axis | None = None,
     longitude: Axis | None = None,
     crs: "str | int | Mapping[str, object] | pyproj.CRS | None" = None,
@@ -59,7 +60,8 @@ def declare(
         The variable or dimension that is this axis, or its name and its units. Times and starts
         may be in "years" or in units such as "days since 1950-01-01"; a climatology's time is in
         "month" or "dayofyear". Leads are in "hours", "days", "months" and so on. A depth's units
-        may end in "up" or "down". A dimension with no coordinate counts from 0.
+        may end in "up" or "down". A dimension with no coordinate counts from 0. `depth=False` says
+        that a coordinate which only may be a level is none, and drops it.
     crs : optional
         The system of projected positions: anything that pyproj reads, such as "EPSG:3413", or the
         attributes of a CF grid mapping. `longitude` and `latitude` may then name the x and y axes.
@@ -85,7 +87,7 @@ def declare(
             for given in (quantity, units)
         )
         whole = dataset.to_dataset(name=name)
-        whole = declare(whole, **axes, crs=crs, land=land, quantity=quantity, units=units)
+        whole = declare(whole, **axes, crs=crs, land=land, quantity=quantity, units=units)  # type: ignore[arg-type]
         return whole[name].rename(dataset.name)
     if not isinstance(dataset, xr.Dataset):
         raise TypeError(f"Declare on a Dataset or a DataArray, not a {type(dataset).__name__}.")
@@ -94,6 +96,10 @@ def declare(
         declared.variables[name].attrs["units"] = text
     for name, text in _by_variable(declared, "quantity", quantity).items():
         _label(declared.variables[name], text)
+    if depth is False:
+        verticals = (description_of(declared, name).vertical for name in scorable(declared))
+        declared = declared.drop_vars({v.name for v in verticals if v and v.is_doubtful})
+        del axes["depth"]
     given = {k: _name_and_units(declared, k, axis) for k, axis in axes.items() if axis is not None}
     names = {kind: name for kind, (name, _) in given.items()}
     if len(set(names.values())) < len(names):
@@ -144,7 +150,7 @@ def _label(variable: xr.Variable, quantity: str) -> None:
     variable.attrs.update(label, declared="quantity")
 
 
-def _name_and_units(dataset: xr.Dataset, kind: str, axis: Axis) -> tuple[str, str | None]:
+def _name_and_units(dataset: xr.Dataset, kind: str, axis: object) -> tuple[str, str | None]:
     parts = [axis] if isinstance(axis, str) else list(axis) if isinstance(axis, Sequence) else []
     if len(parts) not in (1, 2) or not all(isinstance(part, str) for part in parts):
         raise ValueError(f"{kind}={axis!r} must be a name, or a name and its units.")

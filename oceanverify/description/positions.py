@@ -69,8 +69,10 @@ def resolve_position(
     x, y = (next(iter(candidates.best(kind)), None) for kind in "xy")
     if latitude is not None:
         _check_latitudes(coords[latitude], latitude, whose)
-    if None not in (x, y, latitude, longitude) and _are_blank(coords[latitude], coords[longitude]):
-        latitude = longitude = None  # as FVCOM writes them on a Cartesian mesh
+    if None not in (x, y, latitude, longitude):
+        samples = _sample(coords[latitude]), _sample(coords[longitude])
+        if all(len(sample) > 1 and not sample.any() for sample in samples):
+            latitude = longitude = None  # FVCOM writes zeros for them on a Cartesian mesh
     names = [name for name in (latitude, longitude) if name is not None]
     names = names or [name for name in (y, x) if name is not None]
     if not names:
@@ -109,10 +111,6 @@ def _sample(variable: xr.Variable) -> np.ndarray:
     is_lazy = not isinstance(variable, xr.IndexVariable) and variable.chunks is not None
     values = np.zeros(0) if is_lazy else variable.values
     return np.asarray(values.flat[:: values.size // 1000 + 1])
-
-
-def _are_blank(*variables: xr.Variable) -> bool:
-    return all(len(sample) > 1 and not sample.any() for sample in map(_sample, variables))
 
 
 def _check_latitudes(variable: xr.Variable, name: Hashable, whose: Subject) -> None:

@@ -8,6 +8,8 @@ import re
 from collections.abc import Collection, Hashable, Mapping
 from dataclasses import dataclass, field
 
+from oceanverify.cf.masks import is_land_mask
+from oceanverify.cf.quantity_table import quantity_of
 from oceanverify.cf.units import Attributes
 
 Conventions = Mapping[str, Mapping[str, str]]  # a pattern of names, and attributes for them
@@ -25,9 +27,17 @@ class Producer:
     # Terms of the levels that may stand in global attributes, and the dimension of each.
     global_terms: Mapping[str, str | None] = field(default_factory=dict)
 
-    def conventions_for(self, name: str) -> tuple[dict[str, str], dict[str, str]]:
-        """The attributes that the producer implies for a variable, and those that it overrules."""
-        return _attrs_for(name, self.implies), _attrs_for(name, self.overrules)
+    def conventions_for(self, name: str, attrs: Attributes) -> dict[str, str]:
+        """The attributes to write on a variable, given those that it has."""
+        implied, stated = _attrs_for(name, self.implies), attrs.keys() - {"standard_name"}
+        if "standard_name" in implied:
+            # Some producers repeat a variable's name as its standard name, which says nothing.
+            quantity = quantity_of(name, attrs)
+            is_known = (quantity and not quantity.is_general) or is_land_mask(name, attrs)
+            if is_known or "_" in str(attrs.get("standard_name")):
+                del implied["standard_name"]
+        absent = {key: value for key, value in implied.items() if key not in stated}
+        return absent | _attrs_for(name, self.overrules)
 
 
 def _attrs_for(name: str, conventions: Conventions) -> dict[str, str]:

@@ -135,13 +135,20 @@ class Vertical:
     coords: Variables = field(repr=False)
     whose: Subject
 
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether it is one layer of unknown depth, or one for each point, and may be no level."""
+        return self.kind == "layers" and self.dim is None
+
     def unknown(self) -> DescriptionError:
         """The error for layers whose depths are needed."""
+        surface = "select its layer with drop=True"
         return DescriptionError(
             f"The depths of the layers {self.name!r} of {self.whose} are unknown: {self.evidence}."
             " If they are depths, give their units, as in"
             f" {self.whose.declare(depth=(self.name, 'm'))}; or name a variable that holds the"
-            " depths. For the surface, select its layer with drop=True."
+            " depths. For values at the surface,"
+            f" {f'use {self.whose.declare(depth=False)}' if self.is_doubtful else surface}."
         )
 
     @cached_property

@@ -196,7 +196,6 @@ def of_real_file(path, count):
     place = (described.axis("longitude"), described.axis("latitude"))
     lon, lat = (axis.isel(cells, missing_dims="ignore").values for axis in place)
     seen = at(lon, lat, 5.0 if described.vertical else None, value=usual).drop_vars("time")
-    seen.attrs = described.quantity.attrs  # so that a current is along the same grid
     if (valid := described.valid_times()) is not None:
         seen["time"] = (
             valid.isel(cells, missing_dims="ignore").set_dims({"obs": 20}).to_base_variable()

@@ -220,6 +220,9 @@ def test_layers_are_no_depths(name, values, attrs):
 def test_a_lone_number_beside_a_map_may_be_its_level(coords, is_level):
     vertical = description_of(field("thetao", lat=LAT, lon=LON, **coords)).vertical
     assert (vertical is not None and vertical.kind == "layers") == is_level
+    if is_level and vertical.dim is None:
+        declared = declare(field("thetao", lat=LAT, lon=LON, **coords), depth=False)
+        assert description_of(declared).vertical is None
     for name in ("sst", "zos", "mlotst"):
         assert description_of(field(name, lat=LAT, lon=LON, **coords)).vertical is None
 
@@ -534,7 +537,7 @@ def test_components_need_turning_only_on_a_turned_grid(tilt, conversion):
     point = {"lat": ("obs", [52.0]), "lon": ("obs", [12.0])}
     grid = _labelled("sea_water_x_velocity", lat=(("y", "x"), Y + tilt * X), lon=(("y", "x"), X))
     assert conversion_needed(grid, _labelled("eastward_sea_water_velocity")) == conversion
-    for name in ("u", "unheard_of"):
+    for name in ("u", "cur_east"):
         for place in (point, {"lat": LAT, "lon": LON}):
             assert conversion_needed(grid, description_of(field(name, **place))) == conversion
     assert conversion_needed(grid, _labelled("sea_water_x_velocity", **point)) is None
