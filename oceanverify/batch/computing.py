@@ -45,7 +45,8 @@ _MOST_PERIODS = 366
 _WORTH_HALVING = 0.25  # of the largest stretch
 _LARGEST_LOADED = 256 << 20  # bytes of pairs; more are streamed, once for each state
 _WORTH_COLLECTING = 1 << 20  # bytes of pairs
-_TRIED_TOGETHER = 3  # periods; pairing can tell monthly means from snapshots only in several
+# Periods. Pairing tells means with no bounds from snapshots only by the spacing of several steps.
+_TRIED_TOGETHER = 3
 
 
 class Opener:
@@ -139,8 +140,7 @@ def _lazy(pairs: xr.Dataset) -> xr.Dataset:
 
 def _loaded(datasets: Datasets) -> Datasets:
     """Computed together, so that what they share is read once."""
-    computed = compute_together(list(datasets.values()), lambda done, total: None)
-    return dict(zip(datasets, computed, strict=True))
+    return dict(zip(datasets, compute_together(list(datasets.values())), strict=True))
 
 
 def _states(
@@ -176,7 +176,7 @@ def try_out(plan: Plan, opener: Opener) -> tuple[Datasets, str]:
     count = 1 if plan.are_points else _TRIED_TOGETHER
     mistakes, obstacle = [], "No period has all the data that it needs."
     for some in (periods[-count:], periods[:count]) if periods else ():
-        period = as_one(some)
+        period = plan.spanning(some[0], some[-1])
         try:
             return _states(plan.recipe, plan.runs, period, opener, is_trial=True), ""
         except ValueError as error:

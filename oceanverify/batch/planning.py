@@ -309,6 +309,12 @@ class Plan:
             return self._with_forecasts(period, start, end)
         return replace(period, why_empty=NO_OBSERVATIONS, can_be_counted=False)
 
+    def spanning(self, first: Period, last: Period) -> Period:
+        """One period from one to another, with all the files at hand: also those in between."""
+        whole = self.period(first.label, first.start, last.end)
+        at_hand = {role: [f for f in own if not f.is_gone] for role, own in whole.files.items()}
+        return replace(whole, files=at_hand)
+
     def _with_forecasts(self, period: Period, first: float, last: float) -> Period:
         """A period, with the files that each model needs for its observed times."""
         context: list[object] = [inputs_digest(period.untimed)]

@@ -14,6 +14,7 @@ from oceanverify.stats.qc_findings import STAGES, platform_changes
 from oceanverify.stats.qc_stages import stages
 from oceanverify.stats.table import Request, parse_metrics
 from oceanverify.verification import DELAYED, OBSERVED, Case, Recipe
+from oceanverify.verification.case_parts import Decomposition
 from oceanverify.verification.cases import distinct
 from oceanverify.verification.pairs import qc_of
 from oceanverify.verification.scoring import drift_of, only_stages, stages_of
@@ -72,7 +73,7 @@ def states_of(
     case, states = recipe.case, {}
     if OBSERVED in pairs and recipe.unmergeable:
         states["overall"] = _moments(recipe, "overall", View.of(case, pairs[OBSERVED]))
-        tables = dict(_tables_from_pairs(recipe, pairs))
+        tables = dict(_tables_from_pairs(_suited(recipe.case, states["overall"]), recipe, pairs))
         if case.drift:
             tables["drift"] = drift_of(recipe, forecasts, observed[OBSERVED])
         return states | {_FINISHED + name: table for name, table in tables.items()}
@@ -81,11 +82,16 @@ def states_of(
             states[name] = _moments(recipe, name, view)
     if case.delayed:
         by_stage = _views_by_stage(case, pairs)
-        states["stages"] = _stages(recipe.stored_requests, by_stage)
+        states["stages"] = _stages(_requests_to_store(recipe), by_stage)
         if case.platforms:
             by_stage = {name: view.split_first(case.platforms) for name, view in by_stage.items()}
-            states["platform_changes"] = _stages(recipe.stored_requests, by_stage)
+            states["platform_changes"] = _stages(_requests_to_store(recipe), by_stage)
     return states
+
+
+def _requests_to_store(recipe: Recipe) -> list[Request]:
+    """The default ones add nothing, except for directions, whose bias has moments of its own."""
+    return distinct([*recipe.stored_requests, *recipe.case.default_requests])
 
 
 def _moments(recipe: Recipe, name: str, view: View) -> xr.Dataset:
@@ -98,7 +104,7 @@ def _moments(recipe: Recipe, name: str, view: View) -> xr.Dataset:
         pooled_later = _daily_groups(case)
         groups = [g for g in view.groups if not (isinstance(g, str) and g in pooled_later)]
         view = view.with_options(by=[f"{find_axis(view.data, 'time')}.date", *groups])
-    requests = case.default_requests if name == "map" else recipe.stored_requests
+    requests = case.default_requests if name == "map" else _requests_to_store(recipe)
     state = view.moments(requests, counts=name in ("overall", "groups"))
     if "obs" in state.dims:  # points have no labels, so two periods' would be pooled by position
         raise ValueError("In a batch run `dim` must reduce `obs`. Keep points apart with `by`.")
@@ -126,7 +132,7 @@ def _stages(requests: list[Request], by_stage: Mapping[str, View]) -> xr.Dataset
 
 def tables_of(recipe: Recipe, states: Mapping[str, xr.Dataset]) -> Tables:
     """The tables, from the states of all the periods merged."""
-    case, views = recipe.case, {}
+    case, views = _suited(recipe.case, states["overall"]), {}
     for name, state in states.items():
         if name.startswith(_FINISHED):
             yield name.removeprefix(_FINISHED), state
@@ -144,9 +150,15 @@ def tables_of(recipe: Recipe, states: Mapping[str, xr.Dataset]) -> Tables:
     yield "moments", views["overall"].data
 
 
-def _tables_from_pairs(recipe: Recipe, pairs: Mapping[str, xr.Dataset]) -> Tables:
+def _suited(case: Case, overall: xr.Dataset) -> Case:
+    """The default decomposition needs both sides' variances, which directions do not have."""
+    if "decomposition" in case.model_fields_set or "turn" not in overall.attrs:
+        return case
+    return case.model_copy(update={"decomposition": Decomposition(kind="bias_variance")})
+
+
+def _tables_from_pairs(case: Case, recipe: Recipe, pairs: Mapping[str, xr.Dataset]) -> Tables:
     """The same tables, for a case that has a single period."""
-    case = recipe.case
     views = _views_of(case, pairs[OBSERVED])
     yield from _tables(case, views)
     if DELAYED in pairs:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from oceanverify.batch.catalogue import InputFile
 from oceanverify.batch.examining import Holdings
 from oceanverify.cf.calendars import DAY
+from oceanverify.io.steps import are_runs as steps_are_runs
 from oceanverify.pairing.times import GAP
 from oceanverify.spelling import typed
 from oceanverify.verification import Input
@@ -200,7 +201,9 @@ class Inventory:
             raise ValueError(f"No file of {self.name!r} can be read. {faults[0].message}")
         timed = {file: own.steps for file, own in readable.items() if own.kind != "timeless"}
         kinds = {own.kind for own in readable.values()}
-        are_points, are_runs = "points" in kinds, "runs" in kinds or _overlap_as_runs(timed)
+        # Files are runs too if `open_dataset` would give them, together, a dimension of leads.
+        starts = [(None if np.isnan(s[INIT]).any() else s[INIT], s[TIME]) for s in timed.values()]
+        are_points, are_runs = "points" in kinds, "runs" in kinds or steps_are_runs(starts)
         is_dated = bool(self.given.unit and (timed or not readable))
         held: list[tuple[InputFile | Fault, Array]] = [*timed.items()]
         held += self._unread(timed, are_points) if is_dated else []
@@ -247,17 +250,6 @@ def _first_day(file: InputFile, holdings: Holdings) -> float:
     """The first day that a file of points holds, or else is named for; NaN if it has neither."""
     named = float(seconds(file.date)) // DAY * DAY if file.date else np.nan
     return named if named in holdings.times else min(holdings.times, default=named)
-
-
-def _overlap_as_runs(timed: dict[InputFile, Array]) -> bool:
-    """Whether `open_dataset` would give these files, taken together, a dimension of leads."""
-    steps = np.hstack([np.empty((4, 0)), *timed.values()])
-    if np.isnan(steps[INIT]).any() or np.unique(steps[INIT]).size < 2:
-        return False
-    if np.unique(steps[[TIME, INIT]], axis=1).shape[1] > np.unique(steps[TIME]).size:
-        return True
-    one_run_each = all(np.unique(own[INIT]).size == 1 for own in timed.values())
-    return one_run_each and any(own.shape[1] > 1 for own in timed.values())
 
 
 def _holes(steps: Array, are_runs: bool, start: float, end: float) -> list[tuple[float, Array]]:

@@ -139,8 +139,10 @@ def _declarations(given: object) -> object:
             raise mistake(unknown("declaration", key, DECLARE_KEYS), str(key))
         if key == "land" and (number := as_number(value)) is not None and value is not False:
             value = number
+        elif key in ("land", "depth") and as_switch(value) is False:
+            value = False
         elif key == "land":
-            value = False if as_switch(value) is False else NamedArray.model_validate(value)
+            value = NamedArray.model_validate(value)
         elif key != "crs" and isinstance(value, str) and "," in value:
             value = separated(value)
         declared[key] = value

@@ -88,7 +88,7 @@ def configure(folder, case=(), **changes):
         "models": {"forecast": "runs/run_%Y%m%d.nc", "held": {"persistence_of": "forecast"}},
         "observations": {"sat": "sat/sst_%Y%m%d.nc"},
         "cases": {"sst": {"intervals": False, **dict(case)}},
-        "execution": "threads",  # each forked process would load the kernels anew
+        "execution": {"cores": 1},  # test_clusters.py tries the other ways
     }
     path = folder / "config.yaml"
     path.write_text(yaml.safe_dump(config | changes, sort_keys=False))

@@ -4,6 +4,11 @@ import pytest
 from batch.archives import configure, run_config, table, write_archive
 
 
+@pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(monkeypatch):
+    monkeypatch.setattr("os.fsync", lambda descriptor: None)
+
+
 @pytest.fixture(scope="session")
 def _original(tmp_path_factory):
     folder = tmp_path_factory.mktemp("archive")

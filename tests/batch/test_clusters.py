@@ -23,7 +23,7 @@ from batch.archives import (
     table,
 )
 
-from oceanverify.batch import workers
+from oceanverify.batch import surveying, workers
 from oceanverify.batch.config import load_config
 from oceanverify.batch.execution import Execution
 from oceanverify.batch.running import run
@@ -69,9 +69,11 @@ def test_a_process_that_dies_costs_only_the_period_that_kills_it(archive, clean)
     assert_equal(table(archive, "daily"), clean.drop_isel(time=2))
 
 
-def test_processes_that_cannot_be_forked(archive, clean, monkeypatch):
+@pytest.mark.parametrize("kind", ["auto", "processes"])
+def test_threads_and_new_processes_where_none_can_be_forked(archive, clean, monkeypatch, kind):
     monkeypatch.setattr(workers, "_can_fork", lambda: False)
-    run_config(configure(archive, execution={"kind": "processes", "cores": 2}))
+    monkeypatch.setattr(surveying, "_EXAMINED_TOGETHER", (64, 64))  # so that only one pool starts
+    run_config(configure(archive, execution={"kind": kind, "cores": 2}))
     assert_equal(table(archive, "daily"), clean)
 
 

@@ -12,6 +12,7 @@ from batch.archives import (
     GRID,
     METRICS,
     REGIONS,
+    SST,
     assert_equal,
     assert_like_library,
     at,
@@ -160,7 +161,7 @@ def rewrite(path, change):
     change(xr.load_dataset(path)).to_netcdf(path)
 
 
-def test_a_day_without_flags_is_not_pooled_with_days_that_have_them(archive, pairing_days):
+def test_a_day_without_flags_is_not_pooled_with_days_that_have_them(archive):
     rewrite(named(archive / "sat", "sst", 4), lambda day: day.drop_vars("quality_level"))
     with pytest.raises(ValueError, match="observations of 2023-12-31 have no quality flags"):
         run_config(configure(archive, period=SHORT))
@@ -323,7 +324,7 @@ def test_the_pairs_of_earlier_periods_are_freed(archive, monkeypatch):
     gc.disable()
     try:
         before = loaded()
-        assert run_config(configure(archive, period=SHORT, execution={"cores": 1})).computed == 4
+        assert run_config(configure(archive, period=SHORT)).computed == 4
         assert loaded() - before < 4
     finally:
         gc.enable()
@@ -341,14 +342,34 @@ def test_a_mean_covers_all_its_days(tmp_path):
     assert_like_library(tmp_path, ov.pair({"m": model}, observed))
 
 
-def test_monthly_means_are_not_scored_against_one_day(tmp_path):
-    days = np.arange("2024-01-01", "2024-04-01", dtype="M8[D]").astype("M8[ns]")
-    maps(days, 0).to_netcdf(tmp_path / "daily.nc")
-    for month in (0, 31, 60):
-        maps(days[[month]], 1).to_netcdf(tmp_path / f"mean{month}.nc")
-    inputs = {"models": {"m": "daily.nc"}, "observations": {"o": "mean*.nc"}}
+@pytest.mark.parametrize("days", [(5, 36, 65), (0, 7, 14)], ids=["monthly", "weekly"])
+def test_means_with_no_bounds_are_not_scored_against_one_day(tmp_path, days):
+    for first in range(days[0], days[-1] + 1, 5):  # a period opens only the file of its own day
+        maps(at(first, 24 * np.arange(5)), first).to_netcdf(tmp_path / f"daily{first}.nc")
+    for day in days:
+        mean = maps(at(day, [0]), 1)
+        mean["sst"].attrs = SST | {"cell_methods": "time: mean"}
+        mean.to_netcdf(tmp_path / f"mean{day}.nc")
+    inputs = {"models": {"m": "daily*.nc"}, "observations": {"o": "mean*.nc"}}
     with pytest.raises(ValueError, match="Average the forecast first"):
         run_config(configure(tmp_path, period={}, **inputs))
+
+
+@pytest.mark.parametrize("case", [{}, {"metrics": "mad"}], ids=["by day", "whole"])
+def test_directions(tmp_path, case):
+    sides = {}
+    for seed, name in enumerate(("model", "seen")):
+        degrees = (maps(at(4, [0, 24]), seed)["sst"] - 20) * 30 % 360
+        degrees.attrs = {"standard_name": "sea_surface_wave_from_direction", "units": "degree"}
+        sides[name] = degrees.rename("direction")
+        sides[name].to_netcdf(tmp_path / f"{name}.nc")
+    inputs = {"models": {"m": "model.nc"}, "observations": {"o": "seen.nc"}}
+    run_config(configure(tmp_path, case, period={}, **inputs))
+    errors = ((sides["model"] - sides["seen"] + 180) % 360 - 180).values
+    bias = np.degrees(np.angle(np.nansum(np.exp(1j * np.radians(errors)))))
+    found = table(tmp_path).squeeze()
+    np.testing.assert_allclose([found["bias"], found["rmse"] ** 2], [bias, np.nanmean(errors**2)])
+    assert table(tmp_path, "decomposition")["total"].item() == pytest.approx(np.nanmean(errors**2))
 
 
 def test_regions_whose_numbers_differ_in_the_seventh_digit(archive):

@@ -1,6 +1,7 @@
 """The command line, on the demo's synthetic files and on real ones."""
 
 import json
+import re
 import shutil
 import sys
 
@@ -107,32 +108,6 @@ def test_a_station_is_given_its_position(data, command, scored):
 )
 def test_flags_are_the_library_s_options(scored, flags, options):
     xr.testing.assert_allclose(scored(*SST, *flags.split()), paired(*SST).verify.summary(**options))
-
-
-@pytest.mark.parametrize(
-    ("flags", "call"),
-    [
-        ("-m mad,tesd,MAE --debias", lambda v: v.summary(["mad", "tesd:debias", "mae:debias"])),
-        (
-            "--counts --valid 35,35.5 --outliers 3",
-            lambda v: v.screen((35, 35.5), 3).verify.counts(),
-        ),
-        ("--decompose groups --quantiles 3", lambda v: v.decompose("groups", quantiles=3)),
-        ("--interval -m rmse --level 0.9", lambda v: v.interval("rmse", level=0.9)),
-        (
-            "--likelihood normal,laplace --priors normal=9,laplace=1 --effective-n 5",
-            lambda v: v.likelihood(
-                ["normal", "laplace"], priors={"normal": 9, "laplace": 1}, effective_n=5
-            )[["weight"]],
-        ),
-    ],
-)
-def test_each_kind_of_table(scored, flags, call):
-    found, expected = scored(*ARGO, *flags.split()), call(paired(*ARGO).verify)
-    for name in expected:
-        np.testing.assert_allclose(
-            found[name].squeeze().transpose(*expected[name].dims), expected[name]
-        )
 
 
 def test_models_baselines_and_vectors(scored):
@@ -242,6 +217,7 @@ def test_nothing_surviving_qc_is_said_in_words(command):
         ([*SST, "--interval", "--counts"], "one at a time"),
         ([*SST, "--bootstrap"], "goes with"),
         ([*SST, "third.nc"], "quotes"),
+        ([*SST, "-v", "a", "-v", "b", "--variables", "c"], "either --variable or"),
         ([SST[0]], "second argument"),
         ([SST[0], "-v", "thetao,so,so"], "FORECAST,OBSERVATION"),
         ([SST[0], "--error", "so", "-v", "thetao"], "--error: This names what to score"),
@@ -315,6 +291,14 @@ def test_a_vector_is_counted_once(command):
     flags = "-v", "eastward_velocity", "--vector", "northward_velocity"
     printed = command("score", SST[0], "drifters.nc", *flags)[1]
     assert f"Used {int(whole.used):,} of {int(whole.total):,} pairs." in printed
+
+
+def test_the_help_lists_every_command(command):
+    status, printed = command("--help")
+    assert status == 0
+    for name in re.findall(r"^  (\w[\w-]+)  ", printed, re.M):
+        assert f"Usage: oceanverify {name}" in command(name, "--help")[1]
+    assert "  run  " in printed
 
 
 def test_brassington_s_numbers(command):

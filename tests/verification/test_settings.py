@@ -112,6 +112,12 @@ def test_a_key_takes_the_text_of_its_flag(recipe, short, long):
     assert recipe(short).case.model_dump() == recipe(long).case.model_dump()
 
 
+def test_declarations_that_switch_something_off(load):
+    text = "models: {m: {files: a.nc, declare: {land: no, depth: false}}}\n"
+    config = load(text + "observations: {o: b.nc}\ncases: {c: }")
+    assert config.models["m"].declare == {"land": False, "depth": False}
+
+
 def test_a_shared_parameter_goes_only_where_none_is_given(recipe):
     case = recipe("metrics: [csi, pod:0.5, fss:window=3, rmse], threshold: 0.15").case
     assert [request.arguments.get("threshold") for request in case.requests] == [
