@@ -20,9 +20,16 @@ from oceanverify.qc import Ownership, is_flag
 ABOVE_BED = r"(above|from|off)_(the_)?(sea_?)?(bed|floor|bottom)"
 FROM_SENSOR = r"(above|below|from|to)_(the_)?(sensor|instrument|transducer|adcp)"
 WATER_PRESSURE = r"(?!.*(err|air|atm|baro)).*(pres|prs|prd)"
-OTHER_DEPTHS = r"bath|bot|bed|floor|water_?dep|total|topo|mix|layer|therm|secchi|max|min|err|std"
-MAYBE_DEPTH = rf"(?!.*({OTHER_DEPTHS}|site|station)).*(dep(?!lo|ar|os|en)|prs|prd)"
-OTHER_LENGTHS = r"dist|vis|accur|uncert|radius|length|range|north|east|wave|wind|(^|_)[xy](_|$)"
+OTHER_DEPTHS = (
+    r"bath|bot(?!tle)|bed|floor|water_?dep|total|topo|site|station"  # those of the bed
+    r"|mix|layer|thermoc|isotherm|secchi|(^|_)err|std"
+)
+MAYBE_DEPTH = rf"(?!.*({OTHER_DEPTHS})).*(dep(?!lo|ar|os|en)|prs|prd)"
+MAYBE_HEIGHT = rf"(?!.*({OTHER_DEPTHS}))(.*(height|alt|elev)|z$)"
+OTHER_LENGTHS = (
+    r"dist|vis|accur|uncert|radius|length|range|north|east|wave|wind|max|min|(^|_)[xy](_|$)"
+)
+SENSORS = r"(?i)sensor|instrument|level|layer"
 DEPTH_IN_NAME = r"(.+?)[_ @]+(?:at[_ ])?(\d+(?:\.\d+)?)[_ ]?(m|ft)"
 LOWEST_AIR_PRESSURE, HIGHEST_AIR_PRESSURE = 850, 1100  # hPa
 SAME_DEPTH = 2.0
@@ -61,7 +68,11 @@ def _may_be_of_air(name: str, level: xr.Variable) -> bool:
     is_bare = level.dtype.kind in "fiu" and not level.attrs.keys() & {"units", "standard_name"}
     if not (is_bare and is_pressure(name, level.attrs)) or is_empty(level):
         return False
-    return not ((level < LOWEST_AIR_PRESSURE) | (level > HIGHEST_AIR_PRESSURE)).values.any()
+    return not _is_beyond_weather(level).any()
+
+
+def _is_beyond_weather(pressure: xr.Variable) -> np.ndarray:
+    return (pressure.values < LOWEST_AIR_PRESSURE) | (pressure.values > HIGHEST_AIR_PRESSURE)
 
 
 def with_unusual_verticals(variables: Variables, station: Station) -> Variables:
@@ -99,16 +110,20 @@ def _unexplained_levels(variables: Variables) -> Variables:
     explained = {
         dim
         for name, v in variables.items()
-        if claim_of(name, v) or (v.dims == (name,) and is_text(v.values))
+        if claim_of(name, v)
+        or (v.dims == (name,) and is_text(v.values) and not re.search(SENSORS, name))
         for dim in v.dims
     }
-    return {
-        str(dim): _as_unknown_levels(
-            variables.get(str(dim), xr.Variable(dim, np.arange(size))), "unknown units"
-        )
+    unexplained = {
+        str(dim): size
         for name, variable in variables.items()
         for dim, size in variable.sizes.items()
         if size > 1 and variable.ndim > 1 and dim not in explained and _is_in_water(name, variable)
+    }
+    numbered = {name: v for name, v in variables.items() if v.dtype.kind in "fiu"}
+    return {
+        dim: _as_unknown_levels(numbered.get(dim, xr.Variable(dim, range(size))), "unknown units")
+        for dim, size in unexplained.items()
     }
 
 
@@ -129,19 +144,22 @@ def _hinted_depth(unnamed: Variables, variables: Variables, station: Station) ->
     if in_water and station.depth(may_be_water_depth=at_surface) is None:
         hints += [*_unexplained_lengths(unnamed), *_numbers_in_labels(in_water, station)]
     deep = [(name, level) for name, level in hints if (abs(level.values) > SURFACE_LAYER).any()]
-    for name, level in variables.items():
-        is_unknown = level.attrs.get("axis") == "Z" and level.dims != (name,)
-        if (is_unknown and not is_empty(level)) or (
-            _is_in_metres(level) and _is_above_bed(name, level)
-        ):
-            deep.append((name, level))
+    deep += [(name, v) for name, v in variables.items() if _is_of_unknown_depth(name, v)]
     if deep:
         name, level = deep[0]
         return {DOUBTFUL: _as_unknown_levels(level, f"unknown units, copied from {name}")}
     # Within the surface layer, a wrong choice costs no more than having no depth.
-    level, *others = named.values() or [xr.Variable((), 0)]
-    is_plain = not (others or at_surface) and _is_in_metres(level) and (level.values >= 0).all()
-    return {STATED: _as_depth(level, {})} if is_plain else {}
+    if len(named) == 1 and not at_surface:
+        (level,) = named.values()
+        if _is_in_metres(level) and (level.values >= 0).all():
+            return {STATED: _as_depth(level, {})}
+    return {}
+
+
+def _is_of_unknown_depth(name: str, level: xr.Variable) -> bool:
+    """A height above an unknown bed, or a vertical that is no dimension and gives no depth."""
+    is_vertical = level.attrs.get("axis") == "Z" and level.dims != (name,) and not is_empty(level)
+    return is_vertical or (_is_in_metres(level) and _is_above_bed(name, level))
 
 
 def _unexplained_lengths(unnamed: Variables) -> Iterator[tuple[str, xr.Variable]]:
@@ -149,14 +167,15 @@ def _unexplained_lengths(unnamed: Variables) -> Iterator[tuple[str, xr.Variable]
     for name, variable in unnamed.items():
         units, labels = units_of(variable.attrs), _labels(name, variable)
         is_known = identify(name, variable.attrs).quantity in QUANTITIES.values()
-        if not units or is_known or re.search(f"{OTHER_DEPTHS}|{OTHER_LENGTHS}", labels):
+        if is_known or re.search(f"{OTHER_DEPTHS}|{OTHER_LENGTHS}", labels):
             continue
-        if to_metres := find_conversion(units, "m"):
+        if units is None:
+            if re.match(f"lev(el)?$|{WATER_PRESSURE}", labels):
+                numbers = _as_numbers(variable)
+                yield name, numbers.where(_is_beyond_weather(numbers))
+        elif to_metres := find_conversion(units, "m"):
             metres = _as_numbers(variable) * to_metres[0]
-            yield (
-                name,
-                -metres.where(metres < 0) if re.search("height|alt|elev", labels) else metres,
-            )
+            yield name, -metres.clip(max=0) if re.match(MAYBE_HEIGHT, labels) else metres
         elif to_decibars := find_conversion(units, "dbar"):
             decibars = _as_numbers(variable) * to_decibars[0]
             yield name, decibars.where(decibars > HIGHEST_AIR_PRESSURE / 100)
@@ -165,13 +184,13 @@ def _unexplained_lengths(unnamed: Variables) -> Iterator[tuple[str, xr.Variable]
 def _numbers_in_labels(in_water: Variables, station: Station) -> list[tuple[str, xr.Variable]]:
     """Attributes named like a depth, and chains of sensors such as `temp_5` and `temp_40`."""
     numbers = {"geospatial_vertical_min": station.vertical_extent()[0]}
-    numbers |= station.leading_numbers(MAYBE_DEPTH)
     numbered = [found for name in in_water if (found := re.fullmatch(r"(.+)_(\d+)", name))]
     stems = [found[1] for found in numbered]
     numbers |= {found[0]: float(found[2]) for found in numbered if stems.count(found[1]) > 1}
-    for name, variable in in_water.items():
-        if _stated_depth(name, variable) is None:
-            numbers |= Station(variable.attrs).leading_numbers(MAYBE_DEPTH)
+    unplaced = (Station(v.attrs) for name, v in in_water.items() if _stated_depth(name, v) is None)
+    for attrs in (station, *unplaced):
+        numbers |= {key: -min(n, 0) for key, n in attrs.leading_numbers(MAYBE_HEIGHT).items()}
+        numbers |= attrs.leading_numbers(MAYBE_DEPTH)
     return [(name, xr.Variable((), number)) for name, number in numbers.items()]
 
 
@@ -221,7 +240,7 @@ def by_own_depth(variables: Variables, station: Station) -> list[Variables]:
     levels = {name: v for name, v in variables.items() if axis_kind(name, v) == "depth"}
     verticals = [name for name, level in levels.items() if not is_pressure(name, level.attrs)]
     has_several = len(verticals) > 1
-    if not has_several and any(level.size > 1 for level in levels.values()):
+    if not has_several and any(level.size != 1 for level in levels.values()):
         return [variables]
 
     def own_depth(name: str, variable: xr.Variable) -> str | float | None:

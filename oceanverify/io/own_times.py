@@ -20,7 +20,7 @@ CLOCK_NAMES = (
     r"|utc|gmt"
 )
 ELAPSED_NAMES = r".*(elapsed|offset|delta|time).*"
-LONGEST_CAST = 3 * 3600
+LONGEST_CAST = 6 * 3600
 """Seconds, for which one time may stand."""
 
 

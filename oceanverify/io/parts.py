@@ -24,7 +24,8 @@ from oceanverify.io.storage.remote import CONCURRENT_REQUESTS, Address
 from oceanverify.io.storage.source import Field, LazyArray, Source
 from oceanverify.io.tables.reader import read_table
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 Stored = Source | SmallFile
 Cut = tuple[str, int, int]
 """A dimension, and where a slice starts and stops along it."""
@@ -127,8 +128,10 @@ def _stored_files(origins: Sequence[Origin]) -> Iterator[Stored]:
         yield from ahead(read, origins, CONCURRENT_REQUESTS)
         return
     for origin in origins:
-        file: Stored | None = templates.read(origin) if isinstance(origin, str) else None
-        if file is None and isinstance(file := read(origin), SmallFile):
+        if isinstance(origin, str) and (known := templates.read(origin)):
+            yield known
+            continue
+        if isinstance(file := read(origin), SmallFile):
             templates.learn(file)
         yield file
 

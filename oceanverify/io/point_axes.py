@@ -25,6 +25,7 @@ from oceanverify.io.points import Points, ReadOptions
 from oceanverify.io.samples import RUN, Samples, Variables, compact, is_empty, is_text
 from oceanverify.io.station import Station
 from oceanverify.io.storage.source import Source
+from oceanverify.io.tables.layout import plain
 from oceanverify.qc import is_flag
 from oceanverify.spelling import typed
 
@@ -47,6 +48,9 @@ LABELS = {
 }
 DOUBTFUL = "possible_depth"
 """A copy of a variable that may be the depth. Pairing asks the user whether it is."""
+POSITION_WORDS = r"(?:^|_)(la|lo)(?:t|titude|n|ng|ngitude)(?:_|$)"
+LONGEST_DRIFT = 0.2
+"""Degrees, of a mooring or of a ship during a cast."""
 PLATFORM_ROLES = ("timeseries_id", "trajectory_id")
 ATMOSPHERE = 10.1325
 """Standard pressure, in decibars."""
@@ -164,7 +168,7 @@ def _fixed_coordinates(
     stated: dict[str, float | np.datetime64 | None] = {}
     for kind in AXES.keys() - given.keys():
         has_own = not is_empty(variables[axes[kind]]) if kind in axes else _claims(variables, kind)
-        if has_own:
+        if has_own or (kind != "depth" and _travels(variables)):
             continue
         if kind == "time":
             stated[kind] = station.time()
@@ -173,6 +177,16 @@ def _fixed_coordinates(
         else:
             stated[kind] = station.degrees(kind)
     return {kind: value for kind, value in stated.items() if value is not None} | given
+
+
+def _travels(variables: Variables) -> bool:
+    """Whether the platform moves, so that a time or position in the attributes is its start."""
+    spans = {}
+    for name, variable in variables.items():
+        if (word := re.search(POSITION_WORDS, plain(name))) and variable.dtype.kind == "f":
+            known = variable.values[~np.isnan(variable.values)]
+            spans[word[1]] = np.ptp(known) if known.size else 0
+    return len(spans) == 2 and max(spans.values()) > LONGEST_DRIFT
 
 
 def _has_surface_quantity(variables: Variables) -> bool:

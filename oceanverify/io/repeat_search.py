@@ -15,7 +15,7 @@ from oceanverify.io.parts import ahead
 from oceanverify.io.points import Points
 from oceanverify.io.repeats import PLACE, Repeats, Suspects, Visits, find_repeats, is_argo
 
-Period = tuple[np.datetime64, np.datetime64]
+TimeRange = tuple[np.datetime64, np.datetime64]
 """The first time and the last; NaT if there is none."""
 
 FEW_SAMPLES = 2**12
@@ -41,17 +41,17 @@ class Keys:
 
 
 @dataclass(frozen=True)
-class Survey:
+class PartSurvey:
     """What a first look at one part shows."""
 
-    period: Period | None
+    period: TimeRange | None
     """None for times of another calendar, or for none."""
     are_distinct: bool
     """True only if none of its samples has the time, position and depth of any other."""
     is_argo: bool = False
 
     @classmethod
-    def of(cls, points: Points) -> tuple["Survey", Keys | None]:
+    def of(cls, points: Points) -> tuple["PartSurvey", Keys | None]:
         """The keys are left for later if they could only matter where periods overlap."""
         names, period = points.varying(), None
         if "time" in names and (times := points.variables["time"].values).dtype.kind == "M":
@@ -65,7 +65,7 @@ class Survey:
         return cls(period, visits.have_distinct_depths(), is_argo(points)), Keys.of(visits)
 
 
-def _period(times: np.ndarray) -> Period:
+def _period(times: np.ndarray) -> TimeRange:
     """As integers, the extremes are found many times sooner. NaT is the lowest integer."""
     numbers = times.view("i8")
     if numbers.size and np.isnat(times[numbers.argmin()]):
@@ -93,9 +93,9 @@ class RepeatSearch:
 
     def __init__(self) -> None:
         self._of_places, self._of_visits = _KeyStore(), _KeyStore()
-        self._surveys: list[Survey] = []
+        self._surveys: list[PartSurvey] = []
 
-    def add(self, survey: Survey, keys: Keys | None) -> None:
+    def add(self, survey: PartSurvey, keys: Keys | None) -> None:
         if keys:
             self._store(len(self._surveys), keys)
         self._surveys.append(survey)
@@ -104,7 +104,9 @@ class RepeatSearch:
         self._of_places.add(number, keys.of_places)
         self._of_visits.add(number, keys.of_visits)
 
-    def finish(self, read: Callable[[int], Points], threads: int) -> list[tuple[Survey, Repeats]]:
+    def finish(
+        self, read: Callable[[int], Points], threads: int
+    ) -> list[tuple[PartSurvey, Repeats]]:
         """`read` gives a part's points again, where they are needed."""
         overlapping = _overlapping([survey.period for survey in self._surveys])
 
@@ -126,12 +128,15 @@ class RepeatSearch:
         suspects = ahead(lambda n: Suspects.of(read(n), shared[n]), numbers, threads)
         repeats = dict(zip(numbers, find_repeats(list(suspects)), strict=True))
         return [
-            (Survey(s.period, s.are_distinct and n not in shared_places), repeats.get(n, Repeats()))
+            (
+                PartSurvey(s.period, s.are_distinct and n not in shared_places),
+                repeats.get(n, Repeats()),
+            )
             for n, s in enumerate(self._surveys)
         ]
 
 
-def _overlapping(periods: list[Period | None]) -> Mapping[int, Period]:
+def _overlapping(periods: list[TimeRange | None]) -> Mapping[int, TimeRange]:
     """The parts whose periods meet another's, each with the times between which it is alone."""
     if None in periods:
         return dict.fromkeys(range(len(periods)), (NO_TIME, NO_TIME))

@@ -209,7 +209,8 @@ def _parents(path: str, variables: Variables) -> Parents:
             fits, counts = unused >= 0, np.append(counts, unused)
             owners = np.append(np.arange(numbers.size), -1).repeat(counts if fits else 0)
         else:
-            child, dim, owners = dim, variable.attrs["instance_dimension"], numbers.clip(-1)
+            child, dim = dim, variable.attrs["instance_dimension"]
+            owners = (numbers - int(variable.attrs.get("start_index", 0))).clip(-1)
             fits = owners.max(initial=-1) < sizes.get(dim, 0)
         if not fits:
             raise ValueError(f"{name!r} in {path} points beyond its data. The file is damaged.")

@@ -97,7 +97,8 @@ class Station:
         """The time of a single cast."""
         ends = [self._text(f"time_coverage_{end}") for end in ("start", "end")]
         texts = [self._text(key) for key in ("time", "datetime", "date_time", "start_time")]
-        texts.insert(0, f"{self._text('date')} {self._text('time')}".strip())
+        clocks = self._matching("((utc|gmt|start)_)?time(_utc|_gmt)?")
+        texts.insert(0, " ".join([self._text("date"), *clocks[:1]]).upper().strip())
         start, end, *stated = (_date(text) for text in (*ends, *texts))
         if known := [date for date in stated if not np.isnat(date)]:
             return known[0]

@@ -17,7 +17,7 @@ from oceanverify.chunks.reading import lazy_columns
 from oceanverify.io.parts import HANDY_SIZE, OpenPart, Part, ahead
 from oceanverify.io.point_axes import AXES, LABELS
 from oceanverify.io.points import Points, join, joined_values
-from oceanverify.io.repeat_search import Keys, RepeatSearch, Survey
+from oceanverify.io.repeat_search import Keys, PartSurvey, RepeatSearch
 from oceanverify.io.repeats import Repeats
 from oceanverify.io.samples import RUN
 from oceanverify.io.storage.remote import CONCURRENT_REQUESTS
@@ -33,7 +33,8 @@ def gather(opened: Iterator[OpenPart], is_lazy: bool | None) -> xr.Dataset:
     """Without `is_lazy`, the number of points decides."""
     first = next(opened)
     threads = CONCURRENT_REQUESTS if first.part.is_remote else min(thread_count(), MOST_THREADS)
-    search, parts, counts, held, examples = RepeatSearch(), [], [], [], list[Points]()
+    search, parts, counts, examples = RepeatSearch(), [], [], []
+    held: list[Points] = []
     for part, points, survey, keys in ahead(_read, chain([first], opened), threads):
         search.add(survey, keys)
         parts.append(part)
@@ -52,7 +53,7 @@ def gather(opened: Iterator[OpenPart], is_lazy: bool | None) -> xr.Dataset:
         dataset = _as_dataset(example, _lazy_arrays(known, example))
     else:
         kept = [each.repeats.removed_from(p) for each, p in zip(known, held, strict=False)]
-        columns, names = _Columns(kept or [example], example), _column_names(example)
+        columns, names = _JoinedParts(kept or [example], example), _column_names(example)
         arrays = in_threads(columns.__getitem__, names, threads)
         dataset = _as_dataset(example, dict(zip(names, arrays, strict=True)))
     if dropped := sum(each.repeats.dropped.size for each in known):
@@ -60,9 +61,9 @@ def gather(opened: Iterator[OpenPart], is_lazy: bool | None) -> xr.Dataset:
     return dataset
 
 
-def _read(opened: OpenPart) -> tuple[Part, Points, Survey, Keys | None]:
+def _read(opened: OpenPart) -> tuple[Part, Points, PartSurvey, Keys | None]:
     points = opened.read()
-    return opened.part, points, *Survey.of(points)
+    return opened.part, points, *PartSurvey.of(points)
 
 
 def _column_names(example: Points) -> list[str]:
@@ -82,7 +83,7 @@ def _as_dataset(example: Points, arrays: Mapping[str, "np.ndarray | Lazy"]) -> x
 
 
 @dataclass(frozen=True)
-class _Columns:
+class _JoinedParts:
     """Gives some parts the variables and types of the whole, which `example` shows."""
 
     parts: Sequence[Points]
@@ -105,7 +106,7 @@ class _KnownPart:
 
     part: Part
     count: int
-    survey: Survey
+    survey: PartSurvey
     repeats: Repeats
 
     @property
@@ -130,8 +131,8 @@ class _Reader:
     def __dask_tokenize__(self) -> object:
         return [known.part.__dask_tokenize__() for known in self.parts]
 
-    def __call__(self) -> _Columns:
-        return _Columns([known.read() for known in self.parts if known.length], self.example)
+    def __call__(self) -> _JoinedParts:
+        return _JoinedParts([known.read() for known in self.parts if known.length], self.example)
 
     @property
     def length(self) -> int:

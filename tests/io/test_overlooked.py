@@ -27,6 +27,7 @@ def opened(tmp_path):
             temp = {"temp": ("n", [15.0, 15.0], {"units": "degC"} | (own or {}))}
             is_dated = given.keys() & {"date", "day"}
             time = {} if is_dated else {"time": ("n", NOON + np.array([0, 1], "m8[h]"))}
+            attrs = {"featureType": "trajectory"} | (attrs or {})
             xr.Dataset(time | place | temp | given, attrs=attrs).to_netcdf(path)
         return ov.open_dataset(path)
 
@@ -71,6 +72,13 @@ def test_feet_in_a_name(opened):
         ((row("Abs Pres (kPa)", "503"),), "Abs Pres"),
         ((row("DepSM,sst", "40,20"),), "DepSM"),
         ((row("elevation (m)", "-40"),), "elevation"),
+        ((row("level", "40"),), "level"),
+        ((row("ctd_pressure", "40"),), "ctd_pressure"),
+        ((row("bottle_depth", "40"),), "bottle_depth"),
+        ((row("thermistor_depth", "40"),), "thermistor_depth"),
+        ((row("minimumDepthInMeters", "40"),), "minimumDepth"),
+        (({}, {"z": -40}), "z"),
+        (({}, {}, {"height": -40}), "height"),
         ((row("Tiefe (m)", "40"),), "Tiefe"),
         ((row("temp_5,temp_40", "15,15"),), "temp_40"),
         (({"height": ((), -40.0, {"units": "m"})},), "height"),
@@ -85,7 +93,7 @@ def test_a_hint_of_a_depth_is_put_to_the_user(opened, given, cause):
     observations = opened(*given)
     with pytest.raises(ValueError, match=f"copied from {cause}"):
         forecast(observations)
-    assert_allclose(forecast(observations.drop_vars("possible_depth")), AT_SURFACE)
+    assert_allclose(forecast(ov.declare(observations, depth=False)), AT_SURFACE)
 
 
 def test_a_hint_can_be_declared_and_spares_the_surface(opened):
@@ -124,6 +132,8 @@ def test_a_time_is_put_together(opened, given):
         ({"time": ("n", ["2020-01-01 07:00"] * 2, {"time_zone": "EST"})}, "'EST' time"),
         ({"date": ("n", ["2020-01-01"] * 2), "time": ("n", ["06:00"] * 2)}, "'time' looks like"),
         ({"date": ("n", [NOON.astype("M8[D]")] * 2), "hour": ("n", [6, 7])}, "'hour' looks like"),
+        ("date,time,half\n2020-01-01,06:00,AM\n2020-01-01,06:00,PM", "AM and PM"),
+        ({"temp": ("k", [1.0, 2, 3]), "depth": ("k", [5.0, 9, 5])}, "nothing links"),
         ("date,GMT,x\n2020-01-01,0630,1", "'GMT' looks like"),
         ("time,elapsed (s)\n2020-01-01 07:00,0\n2020-01-01 07:00,90000", "'elapsed' looks like"),
         ("time,lat_deg,lat_min,lon\n2020-01-01,10,30.5,2", "their minutes"),
@@ -135,6 +145,26 @@ def test_a_time_is_put_together(opened, given):
 def test_what_would_be_misplaced_is_refused(opened, given, message):
     with pytest.raises(ValueError, match=message):
         opened(given)
+
+
+def test_attributes_place_only_what_stays_in_one_place(opened):
+    track = "x,{},{}\n1,10.5,20.5\n2,11.5,21.5"
+    assert "latitude" not in opened("Lat: 10.5\nLon: 20.5\n" + track.format("GPS Lat", "GPS Lon"))
+    when = "Date: 2020-01-01\nTime (UTC): 12:00\n"
+    assert "time" not in opened(when + track.format("lat", "lon"))
+    assert opened(when + "lat,lon,depth\n1,2,3")["time"] == NOON
+    assert opened("Date: 2020-01-01\nUTC time: 12:00\nlat,lon,depth\n1,2,3")["time"] == NOON
+
+
+def test_named_sensors_lie_at_unknown_depths(opened):
+    chain = opened({"sensor": ["top", "low"], "temp": (("n", "sensor"), np.ones((2, 2)))})
+    with pytest.raises(ValueError, match=r"'sensor' .* are unknown"):
+        forecast(chain)
+
+
+def test_indices_may_count_from_one(opened):
+    parents = ("k", [1, 1], {"instance_dimension": "n", "start_index": 1})
+    assert_array_equal(opened({"parent": parents, "temp": ("k", [1.0, 2])})["latitude"], [1, 1])
 
 
 def test_a_cast_keeps_one_time_beside_its_seconds(opened):

@@ -19,10 +19,10 @@ from oceanverify.io.samples import (
     ragged_samples,
     variables_of,
 )
-from oceanverify.io.storage.source import Decoded, Field, LazyArray, Source, missing_value
+from oceanverify.io.storage.source import Array, Decoded, Field, LazyArray, Source, missing_value
 from oceanverify.spelling import typed
 
-QUANTITIES = {
+CORE_PARAMETERS = {
     "PRES": ("sea_water_pressure", "dbar"),
     "TEMP": ("sea_water_temperature", "degree_Celsius"),
     "PSAL": ("sea_water_practical_salinity", "psu"),
@@ -69,9 +69,11 @@ def prepare(source: Source) -> Source:
     fields, levels = wanted_fields(source), _level_dims(source)
     for name, field in fields.items():
         if name.upper().endswith("_QC") and (field.dims, field.array.dtype) == (levels, "S1"):
-            array = field.array
-            is_lazy = isinstance(array, LazyArray)
-            codes = Decoded(array, _digits, np.dtype("i1")) if is_lazy else _digits(array)
+            codes: Array
+            if isinstance(field.array, LazyArray):
+                codes = Decoded(field.array, _digits, np.dtype("i1"))
+            else:
+                codes = _digits(field.array)
             fields[name] = Field(levels, codes, field.attrs | {"_FillValue": np.int8(BLANK)})
     return replace(source, fields=fields)
 
@@ -148,7 +150,7 @@ def _parameters(file: Variables, dims: tuple[Hashable, ...]) -> list[str]:
     return [
         name
         for name in dict.fromkeys(measured)
-        if name in QUANTITIES
+        if name in CORE_PARAMETERS
         or (name not in ("TIME", "JULD") and file.keys() & {f"{name}_QC", f"{name}_ADJUSTED"})
     ]
 
@@ -196,8 +198,8 @@ def _select(
 
     attrs = selected[name].attrs
     attrs["data_mode"] = wanted
-    if name in QUANTITIES:
-        attrs["standard_name"], units = QUANTITIES[name]
+    if name in CORE_PARAMETERS:
+        attrs["standard_name"], units = CORE_PARAMETERS[name]
         attrs.setdefault("units", units)
     if f"{name}_QC" in selected:
         attrs["ancillary_variables"] = f"{name}_QC"

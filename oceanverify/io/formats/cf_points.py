@@ -90,17 +90,13 @@ def _is_dated(source: Source) -> bool:
 def can_slice(source: Source, dim: str) -> bool:
     """Whether one dimension alone counts the records, so that a slice of it is a file in itself."""
     for name, field in source.fields.items():
-        is_counter = is_ragged(field.attrs) or name.lower() in ROW_SIZES
-        # Old OceanSITES files have a dimension of positions, and some buoys have several clocks.
-        is_other_axis = field.dims == (name,) and name != dim and field.size > 1
-        is_other_clock = len(field.dims) == 1 and field.dims != (dim,) and field.size > 1
-        kind = source.kinds.get(name)
-        if (
-            is_counter
-            or (is_other_axis and kind == "latitude")
-            or (is_other_clock and kind == "time")
-        ):
+        if is_ragged(field.attrs) or name.lower() in ROW_SIZES:
             return False
+        if len(field.dims) == 1 and field.dims != (dim,) and field.size > 1:
+            # Some buoys have several clocks, and old OceanSITES files a dimension of positions.
+            kind = source.kinds.get(name)
+            if kind == "time" or (kind == "latitude" and field.dims == (name,)):
+                return False
     return True
 
 
@@ -151,7 +147,7 @@ def _flatten_set(
     if any(is_ragged(variable.attrs) and variable.ndim for variable in variables.values()):
         samples, variables = ragged_samples(source.path, variables, located)
     else:
-        samples = _padded_samples(variables, axes, located)
+        samples = _padded_samples(source.path, variables, axes, located)
     if keep is not None:
         samples = samples.where(samples.spread(keep))
     variables = {n: variables[n] for n in _wanted(source, variables, axes, set(samples.dims))}
@@ -231,7 +227,9 @@ def _time_bounds(source: Source, variables: Variables, time: str | None) -> Vari
     return {}
 
 
-def _padded_samples(variables: Variables, axes: dict[str, str], located: set[Hashable]) -> Samples:
+def _padded_samples(
+    path: str, variables: Variables, axes: dict[str, str], located: set[Hashable]
+) -> Samples:
     """The samples of an orthogonal or padded array, in the order of the file."""
     coordinates = [variables[name] for name in axes.values()]
     numeric = [variable for variable in variables.values() if variable.dtype.kind == "f"]
@@ -246,6 +244,12 @@ def _padded_samples(variables: Variables, axes: dict[str, str], located: set[Has
     if "obs" in sizes:  # already points, perhaps pairs with a single model or lead
         sizes = {dim: size for dim, size in sizes.items() if dim == "obs" or dim in located}
     long = {dim for dim, size in sizes.items() if size > 1}
+    if not any(long <= set(variable.dims) for variable in variables.values()):
+        raise ValueError(
+            f"In {path}, the times, positions and values lie along {sorted(long)}, and nothing"
+            " links those. If a variable counts the samples of each profile or station, give it"
+            " the attribute sample_dimension."
+        )
     samples = Samples.of_array(sizes)
     if padded := [c for c in coordinates if c.ndim > 1 and long <= set(c.dims)]:
         measured = [variable for variable in numeric if long <= set(variable.dims)]

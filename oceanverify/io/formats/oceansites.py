@@ -17,7 +17,7 @@ from oceanverify.io.storage.source import Source
 POSITION_DIMS = ("LATITUDE", "LONGITUDE", "POSITION")
 # A profile has one mode for these, so one that is wholly rejected is still known to be adjusted.
 CORE = ("PRES", "TEMP", "PSAL")
-QUANTITIES = {"TEMP": "sea_water_temperature", "PSAL": "sea_water_practical_salinity"}
+STANDARD_NAMES = {"TEMP": "sea_water_temperature", "PSAL": "sea_water_practical_salinity"}
 # A variable may have one flag for all its values, as a number or in words.
 INDICATORS = {
     "unknown": 0,
@@ -57,8 +57,8 @@ def read(source: Source, options: ReadOptions) -> Points:
         _merge_adjusted(variables, name, adjusted[name], options.data_mode, source.attrs)
         _add_whole_variable_flag(variables, name)
         attrs = variables[name].attrs
-        if name in QUANTITIES and attrs.get("standard_name") in (None, "sea_water_salinity"):
-            attrs["standard_name"] = QUANTITIES[name]
+        if name in STANDARD_NAMES and attrs.get("standard_name") in (None, "sea_water_salinity"):
+            attrs["standard_name"] = STANDARD_NAMES[name]
     keep = is_primary(variables)
     variables.pop("VERTICAL_SAMPLING_SCHEME", None)
     points = cf_points.flatten(source, variables, options, keep)

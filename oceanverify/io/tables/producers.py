@@ -108,6 +108,15 @@ def zone_in_a_column(columns: list[Column]) -> None:
             column.layout.settings["time_zone"] = zones[0] if len(zones) == 1 else f"mixed {zones}"
 
 
+def half_days_in_a_column(columns: list[Column]) -> None:
+    for column in columns:
+        if not (column.is_numbers or column.is_dates) and {*column.cells} == {"AM", "PM"}:
+            raise ValueError(
+                f"{column.layout.path} has AM and PM in a column of their own, {column.name!r}."
+                " Write them after the times, as in 6:30 PM."
+            )
+
+
 def positions_in_parts(columns: list[Column]) -> None:
     """Ships' logs give the hemisphere, or the minutes, in the column after the degrees."""
     for degrees, after in pairwise(columns):
@@ -125,4 +134,11 @@ def positions_in_parts(columns: list[Column]) -> None:
             degrees.parsed = degrees.parsed.mask(is_negative, -degrees.parsed.abs())
 
 
-PRODUCERS = (ndbc, ocean_data_view, canadian_tide_gauges, zone_in_a_column, positions_in_parts)
+PRODUCERS = (
+    ndbc,
+    ocean_data_view,
+    canadian_tide_gauges,
+    zone_in_a_column,
+    half_days_in_a_column,
+    positions_in_parts,
+)

@@ -28,10 +28,12 @@ from oceanverify.qc import is_flag
 
 Range = tuple[float, float]
 
-LABELS = r"(.*_)?(id|name|code|station|platform|site|buoy|wmo|cruise)|(platform|station)_number|stn"
+LABEL_HEADINGS = (
+    r"(.*_)?(id|name|code|station|platform|site|buoy|wmo|cruise)|(platform|station)_number|stn"
+)
 FLAG_CODE = r"-?\d+(?:[.,]0+)?"
 # The values that each axis can take, and its attributes.
-AXES: dict[str, tuple[Range, dict[str, str]]] = {
+AXIS_COLUMNS: dict[str, tuple[Range, dict[str, str]]] = {
     "latitude": ((-90, 90), {"standard_name": "latitude"}),
     "longitude": ((-360, 720), {"standard_name": "longitude"}),
     "depth": ((-12e3, 12e3), {"standard_name": "depth", "units": "m"}),
@@ -104,7 +106,7 @@ def _refuse_depth_of_bed(path: str, fields: dict[str, Field]) -> None:
 
 
 def _is_label(name: str) -> bool:
-    return bool(re.fullmatch(LABELS, plain(name)))
+    return bool(re.fullmatch(LABEL_HEADINGS, plain(name)))
 
 
 def _holds_numbers(column: Column) -> bool:
@@ -143,14 +145,14 @@ def _field(column: Column, decimal: str) -> Field:
 
 
 def _number_field(column: Column, decimal: str, attrs: Attrs) -> Field:
-    axis, settings = column.axis if column.axis in AXES else "", column.layout.settings
+    axis, settings = column.axis if column.axis in AXIS_COLUMNS else "", column.layout.settings
     numbers = read_numbers(column, decimal, HEMISPHERES.get(axis, ""))
     attrs = {key: value for key, value in attrs.items() if value}
     for key, value in settings.items():
         if re.fullmatch(GAP_SETTINGS, key):
             numbers[numbers == pd.to_numeric(value.replace(",", "."), errors="coerce")] = np.nan
     if axis:
-        possible, defaults = AXES[axis]
+        possible, defaults = AXIS_COLUMNS[axis]
         numbers[_gaps(numbers, possible, is_counted=False)] = np.nan
         if axis in HEMISPHERES and re.search(r"(\b|_)(s|w|south|west)$", column.units.lower()):
             return Field(("obs",), -numbers, dict(defaults))
