@@ -131,9 +131,8 @@ def print_cost() -> None:
     pairs = xr.Dataset({"forecast": (dims, sides[0]), "observation": (dims, sides[1])}, coords)
     saved, over_time = partial(pairs.verify.moments, ["rmse"], False), {"dim": "time"}
     daily, zonal = saved(dim=["lat", "lon"]), saved(dim="lon")
-    times = coords["time"].values[0] + np.sort(random.integers(365 * 24, size=10**6)).astype(
-        "m8[h]"
-    )
+    hours = np.sort(random.integers(365 * 24, size=10**6))
+    times = coords["time"].values[0] + hours.astype("m8[h]")
     points = xr.Dataset({"error": ("obs", random.standard_normal(10**6))}, {"time": ("obs", times)})
     cases = {
         "Moments, 365 days": (daily, {}),

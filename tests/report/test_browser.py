@@ -52,8 +52,14 @@ def settle(page):
 
 
 def choose(page, **labels):
-    for control, label in labels.items():
-        page.select_option(f"#{control.replace('_', '-')}", label=label)
+    """All in one turn of the page's events, so that only the last choice is drawn."""
+    change = """([id, label]) => {
+        const select = document.getElementById(id);
+        select.selectedIndex = [...select.options].findIndex((o) => o.textContent === label);
+        select.dispatchEvent(new Event("change"));
+    }"""
+    chosen = [[control.replace("_", "-"), label] for control, label in labels.items()]
+    page.evaluate(f"(chosen) => chosen.forEach({change})", chosen)
     settle(page)
 
 
@@ -77,13 +83,19 @@ def numbers(texts):
     return [float(text.split()[0].replace("−", "-").replace(",", "")) for text in texts]
 
 
-@pytest.mark.parametrize("width", [LAPTOP, PHONE])
-def test_every_control_shows_the_values_of_the_tables(browser, finished, markup, width):
-    with opened(browser, (finished / "report.html").as_uri(), width) as page:
+def test_every_control_shows_the_values_of_the_tables(browser, finished, markup):
+    with opened(browser, (finished / "report.html").as_uri()) as page:
         assert page.title() == page.inner_text("h1") == markup
         assert page.locator("#scorecard tbody tr").nth(3).bounding_box()["y"] < 768
-        choose(page, case="profiles", metric="MAE", model="old", lead="2 d")
-        choose(page, region=markup, depth="50–200 m")
+        choose(
+            page,
+            case="profiles",
+            metric="MAE",
+            model="old",
+            lead="2 d",
+            region=markup,
+            depth="50–200 m",
+        )
         both = table(finished, "profiles/regions_depths").sel(region=markup, depth_bins=50)
         own = both.sel(SECOND_LEAD).sel(model="old")
         bounds = f"{own['mae_lower']:#.3g} to {own['mae_upper']:#.3g}"
@@ -109,10 +121,10 @@ def test_every_control_shows_the_values_of_the_tables(browser, finished, markup,
         shown = page.locator("#viewed tbody td:first-of-type").all_inner_texts()
         assert_allclose(numbers(shown), skill, 5e-3)
         assert page.inner_text("[data-panel=suspects] tbody th") == markup
-        link, view = page.url, page.inner_text("#explorer")
-    if width == LAPTOP:
-        with opened(browser, link) as page:
-            assert page.inner_text("#explorer") == view
+        link, view = page.url, page.inner_text("#headline") + page.inner_text("#viewed")
+    with opened(browser, link, PHONE) as page:
+        assert page.inner_text("#headline") + page.inner_text("#viewed") == view
+        assert plotted(page, "series", "x")[0] == ["2024-01", "2024-02"]
 
 
 def test_the_scorecard_is_true_and_leads_to_series_and_map(browser, finished, errors, markup):

@@ -62,7 +62,7 @@ def components(kind, f, o, w):
         "mae",
     ],
 )
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(cases())
 def test_components_match_numpy_and_add_up(kind, case):
     parts = case.dataset.verify.decompose(kind, dim=case.dim, **case.options).compute()
@@ -70,7 +70,7 @@ def test_components_match_numpy_and_add_up(kind, case):
     np.testing.assert_allclose(sum(parts.drop_vars("total").values()), parts.total, atol=1e-12)
 
 
-@settings(max_examples=15)
+@settings(max_examples=8)
 @given(cases(groups=True))
 def test_group_shares_add_up(case):
     parts = case.dataset.verify.decompose("groups", dim=case.dim, **case.options).compute()

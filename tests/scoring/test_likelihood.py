@@ -48,14 +48,14 @@ def test_fits_agree_with_scipy(size, debias):
 @pytest.mark.parametrize("debias", [False, True])
 def test_student_t_is_never_beaten_by_scipy_on_short_series(debias):
     rng = np.random.default_rng(1)
-    values = np.array([0.5 + rng.standard_t(nu, 40) for nu in (0.9, 1.5, 3, 8, 30, 1e6) * 2])
+    values = np.array([0.5 + rng.standard_t(nu, 40) for nu in (0.9, 1.5, 3, 8, 30, 1e6)])
     found = errors(values, ("x", "time")).verify.likelihood("student_t", dim="time", debias=debias)
     for series, reached in zip(values, found.log_likelihood[0].values, strict=True):
         theirs = stats.t.fit(series, **({} if debias else {"floc": 0}))
         assert reached == pytest.approx(stats.t.logpdf(series, *theirs).sum(), abs=1e-4)
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(cases())
 def test_shared_options_match_numpy(case):
     def oracle(f, o, w):

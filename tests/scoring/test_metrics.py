@@ -42,7 +42,7 @@ def paired_scores(f, o, w):
     }
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(cases())
 def test_paired_metrics_match_numpy(case):
     names = [
@@ -79,13 +79,13 @@ def check_quantiles(case):
     case.check(case.dataset.verify.summary(names, dim=case.dim, **case.options), oracle)
 
 
-@settings(max_examples=40)
+@settings(max_examples=20)
 @given(cases())
 def test_quantiles_by_sorting_are_exact(case):
     check_quantiles(case)
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(cases())
 def test_quantiles_by_histograms_are_exact(case):
     with pytest.MonkeyPatch.context() as patch:

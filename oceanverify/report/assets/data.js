@@ -3,6 +3,7 @@
 
 const REPORT = JSON.parse(document.getElementById("data").textContent);
 const NO_LEAD = "No lead";
+const ROUNDING = 1e-15; // all that is left of a bias once an offset is removed
 
 /** The values of a packed variable. Each is unpacked once, when it is first needed. */
 function valuesOf(variable) {
@@ -72,8 +73,9 @@ function numberText(value, whole = false) {
   if (typeof value === "string") return value;
   if (!Number.isFinite(value)) return "–";
   const size = Math.abs(value);
+  if (size < ROUNDING) return "0";
   let text = size.toPrecision(3);
-  if (whole || size >= 99.95 || size === 0) text = Math.round(size).toLocaleString("en");
+  if (whole || size >= 99.95) text = Math.round(size).toLocaleString("en");
   else if (size < 1e-4) text = size.toExponential(2);
   return (value < 0 ? "−" : "") + text;
 }

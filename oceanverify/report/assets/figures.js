@@ -200,7 +200,10 @@ async function diagramPanel(view) {
   });
   if (!(panel && columnOf(panel.frame, "mae"))) return null;
   const plot = pathPlot(panel.frame, "lead", "mae", "abs_error_std");
-  const end = 1.1 * Math.max(...plot.traces.flatMap(({ x }) => x));
+  // Only on equal scales is a distance an RMSE.
+  Object.assign(plot.layout.yaxis, { scaleanchor: "x", constrain: "domain" });
+  plot.layout.xaxis.constrain = "domain";
+  const end = 1.1 * Math.max(...plot.traces.flatMap(({ x, y }) => [...x, ...y]));
   plot.traces.push(
     ray("Gaussian", end, end * Math.sqrt(Math.PI / 2 - 1)),
     ray("Laplace", end, end, "dot"),

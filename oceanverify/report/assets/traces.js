@@ -96,17 +96,20 @@ function linePlot(
   const { axis, place, isDiscrete } = dimensionAxis(dim);
   const [across, up] = down ? ["y", "x"] : ["x", "y"];
   const all = seriesOf(frame, along);
+  // The series stand a little apart, so that their intervals do not hide each other.
+  const isLeads = along === "lead" && dim.size > 1;
+  const spacing = isDiscrete ? 1 : isLeads ? (dim.positions[1] - dim.positions[0]) / 4 : 0;
   const traces = all.map((series, k) => {
     const rows = along === "time" ? withGaps(series.rows, dim) : series.rows;
     const values = (variable) => rows.map((row) => row && orNull(row.values[variable]));
     const reach = (side) =>
       rows.map((row) => row && orNull(Math.abs(row.values[`${name}_${side}`] - row.values[name])));
-    const dodge = isDiscrete ? (k - (all.length - 1) / 2) * Math.min(0.15, 0.6 / all.length) : 0;
+    const dodge = spacing * (k - (all.length - 1) / 2) * Math.min(0.15, 0.6 / all.length);
     const isDense = rows.length > 40;
     const bars = { array: reach("upper"), arrayminus: reach("lower"), thickness: 1.2, width: 3 };
     return {
       name: shortened(series.name),
-      [across]: rows.map((row) => row && (isDiscrete ? place(row) + dodge : place(row))),
+      [across]: rows.map((row) => row && (dodge ? place(row) + dodge : place(row))),
       [up]: values(name),
       ...(columnOf(frame, `${name}_lower`) && { [`error_${up}`]: bars }),
       text: rows.map((row) => row && hoverText(frame, row, [name], level)),
