@@ -195,6 +195,13 @@ def require_values(values: ArrayLike) -> None:
         )
 
 
+def extent(values: ArrayLike) -> tuple[float, float]:
+    """The least and the greatest. Where numbagg is installed, xarray's take seconds to compile."""
+    require_values(values)
+    finite = np.asarray(values)[np.isfinite(np.asarray(values))]
+    return float(finite.min()), float(finite.max())
+
+
 def scored_span(score: xr.DataArray, dim: Hashable) -> slice:
     """From the first to the last position along a dimension at which there is a score."""
     require_values(score)

@@ -42,10 +42,9 @@ def diagram_of_scores(scores: xr.Dataset, ax: Axes | None = None) -> list[Line2D
     scores, _ = canvas.tidy(scores[["mae", "rmse"]])
     mae, rmse = scores["mae"], scores["rmse"]
     spread = (rmse**2 - mae**2).clip(min=0) ** 0.5
-    canvas.require_values(mae)
+    ticks = _ticks(1.08 * canvas.extent([mae, spread])[1])
     ax = canvas.axes_for(ax, _SIZE)
     points, entries = _points(ax, mae, spread)
-    ticks = _ticks(1.08 * float(np.maximum(mae, spread).max()))
     end = ticks[-1]
     for radius in ticks[1] * np.arange(1, int(1.4 * end / ticks[1]) + 1):
         _guide(ax, *_arc(radius, math.pi / 2))
@@ -73,13 +72,13 @@ def taylor(source: Scorable, *, ax: Axes | None = None, **options: Unpack[Option
     scores, _ = canvas.tidy(summary(source, metrics, **options))
     radius, observed, r = (scores[name] for name in metrics)
     canvas.require_values(r)
-    label, reference = with_units("Standard deviation", radius), float(observed.max())
-    if float(observed.min()) < 0.999 * reference:  # different samples share no reference point
+    label, (least, reference) = with_units("Standard deviation", radius), canvas.extent(observed)
+    if least < 0.999 * reference:  # different samples share no reference point
         radius, reference, label = radius / observed, 1.0, "Standard deviation / observed"
     is_half = bool((r < 0).any())
     ax = canvas.axes_for(ax, (6.4, 4.6) if is_half else _SIZE)
     points, entries = _points(ax, radius * r, radius * (1 - r**2) ** 0.5)
-    ticks = _ticks(1.1 * max(float(radius.where(r.notnull()).max()), reference))
+    ticks = _ticks(1.1 * max(canvas.extent(radius.where(r.notnull()))[1], reference))
     end, sweep = ticks[-1], math.pi if is_half else math.pi / 2
     for tick in ticks[1:-1]:
         _guide(ax, *_arc(tick, sweep))

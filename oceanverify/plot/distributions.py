@@ -138,7 +138,7 @@ def histogram(
         raise ValueError(f"bins must be a whole number from 2 to 500, not {bins!r}.")
     sample = _sample(source, options)
     ends = _quantiles(sample, _HISTOGRAM_SHARES)
-    low, high = float(ends["error"].min()), float(ends["error"].max())
+    low, high = canvas.extent(ends["error"])
     margin = 0.02 * (high - low) if high - low > 1e-12 * max(abs(low), 1e-200) else 0.5
     edges = np.linspace(low - margin, high + margin, bins + 1)
     width = edges[1] - edges[0]
@@ -179,7 +179,7 @@ def _draw_histogram(result: xr.Dataset, log: bool, ax: Axes | None) -> Histogram
         if part["outside"] > 0:
             note += f", {100 * float(part['outside']):.2g}% off the axis"
         own.text(0.02, 0.99, note, transform=own.transAxes, va="top", fontsize="small")
-        peak = min(max(seen.max(), float(result.get("fitted", seen).max())), 2 * seen.max())
+        peak = min(canvas.extent(np.append(seen, result.get("fitted", seen)))[1], 2 * seen.max())
         # The margin on top holds the note.
         if log:
             own.set(yscale="log", ylim=(seen.min() / 2, peak * (2 * peak / seen.min()) ** 0.16))
@@ -218,7 +218,7 @@ def qq(
     result, dims = canvas.tidy(result, ["share", "family"])
     errors, lines = result["error"], []
     panels = canvas.panels(result, dims, ax, (4.8, 5.0))
-    low, high = float(errors.min()), float(errors.max())
+    low, high = canvas.extent(errors)
     margin = 0.08 * (high - low) or 0.5
     ends = low - margin, high + margin
     for own, part in panels:
@@ -255,8 +255,7 @@ def scatter(
         The range of both axes. By default, that of the values within six standard deviations.
     """
     sample, sides = _sample(source, options, needs_sides=True), ("forecast", "observation")
-    if sample.sides and sample.sides.turn is not None:
-        raise ValueError("scatter is not defined for directions, which wrap round.")
+    sample.refuse_directions("scatter")
     metrics = ["n", *(f"{side}_{part}" for side in sides for part in ("mean", "std"))]
     usual = summary(source, metrics, **options).compute()
     canvas.require_values(usual["forecast_mean"])
@@ -273,8 +272,8 @@ def scatter(
         limits = edges[np.min(held)], edges[np.max(held) + 1]
     counts, others = canvas.tidy(counted(*limits), ["bin"])
     counts, edges = counts.where(counts > 0), np.linspace(*limits, bins + 1)
-    canvas.require_values(counts)
-    norm = LogNorm(float(counts.min()), max(float(counts.max()), 10 * float(counts.min())))
+    fewest, most = canvas.extent(counts)
+    norm = LogNorm(fewest, max(most, 10 * fewest))
     panels, meshes = canvas.panels(counts, others, ax, (5.0, 4.4)), []
     for own, part in panels:
         values = part.values.reshape(bins, bins)

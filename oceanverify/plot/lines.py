@@ -139,7 +139,7 @@ def profile(
 
 
 def _depth_edges(name: Hashable, depths: xr.Variable) -> Sequence[float]:
-    deepest = float(depths.max())
+    deepest = float(np.nanmax(depths.data))
     if depths.attrs.get("positive") == "up" or not 0 < deepest < _DEPTH_EDGES[-1]:
         raise ValueError(f"{name!r} is not in metres below the surface; give its bins in edges=.")
     if deepest < 100:
@@ -298,10 +298,10 @@ def _depth_axis(ax: Axes, depths: np.ndarray, coordinate: xr.DataArray) -> None:
 
 def _show_best(ax: Axes, result: xr.Dataset, metric: str, downward: bool) -> None:
     """Errors are judged against a perfect score; one such as a correlation keeps its own range."""
-    best, highest = labels.best_of(metric), float(result[metric].max())
+    best, (lowest, highest) = labels.best_of(metric), canvas.extent(result[metric])
     if best is not None and labels.is_two_sided(metric):
         (ax.axvline if downward else ax.axhline)(best, color=GUIDE, linewidth=0.8, zorder=1)
-    elif (best == 0 or metric == "n") and highest > 0 and result[metric].min() >= 0:
+    elif (best == 0 or metric == "n") and highest > 0 and lowest >= 0:
         # A very uncertain value must not flatten the others.
-        top = min(float(result.to_dataarray("score").max()), 2 * highest)
+        top = min(canvas.extent(result.to_dataarray("score"))[1], 2 * highest)
         (ax.set_xlim if downward else ax.set_ylim)(0, 1.06 * top)

@@ -135,7 +135,9 @@ def _box_edges(
     positions: dict[str, xr.Variable], width: float | None, across: float
 ) -> dict[str, Array]:
     """Boxes of a given `width`, or else of a round one that gives about so many `across`."""
-    ranges = {name: (float(v.min()), float(v.max())) for name, v in positions.items()}
+    ranges = {
+        name: (float(np.nanmin(v.data)), float(np.nanmax(v.data))) for name, v in positions.items()
+    }
     if width is None:
         span = max(high - low for low, high in ranges.values()) or 1  # one station
         width = float(_BOX_WIDTHS.take(np.searchsorted(_BOX_WIDTHS, span / across), mode="clip"))
@@ -265,7 +267,7 @@ def _positions(score: xr.DataArray) -> tuple[Array, Array]:
     A global field of ice is zero on both sides outside the polar seas.
     """
     longitude, latitude = xr.broadcast(*(score[name] for name in places.position_names(score)))
-    sizes = abs(score).fillna(-1).max([dim for dim in score.dims if dim not in longitude.dims])
+    sizes = abs(score).fillna(-1).reduce(np.max, [d for d in score.dims if d not in longitude.dims])
     sizes = sizes.where(np.isfinite(longitude + latitude), -1).transpose(*longitude.dims)
     chosen = (sizes > 0 if (sizes > 0).any() else sizes == 0).values
     return longitude.values[chosen], latitude.values[chosen]

@@ -50,7 +50,7 @@ def decomposition(
     stacked = [dim for dim in result.dims if dim not in result["total"].dims]
     result, dims = canvas.tidy(result, stacked)
     total = result["total"]
-    canvas.require_values(total)
+    longest = canvas.extent(total)[1]
     rows = canvas.count_parts(result, dims, "bars", _MOST_ROWS)
     if stacked:
         canvas.count_parts(result, stacked, "components")
@@ -65,7 +65,7 @@ def decomposition(
         left = left + widths
     names = [name or "All pairs" for name, _ in canvas.parts(total, dims)]
     ax.set_yticks(range(rows), [canvas.wrapped(name, 32) for name in names], fontsize="small")
-    ax.set(ylim=(rows - 0.4, -0.6), xlim=(0, 1.04 * float(total.max()) or 1))
+    ax.set(ylim=(rows - 0.4, -0.6), xlim=(0, 1.04 * longest or 1))
     ax.locator_params(axis="x", nbins=5)
     whole = "absolute" if result.attrs.get("decomposition") == "mae" else "square"
     canvas.label_axes(ax, labels.with_units(f"Mean {whole} error", total), "", grid="x")

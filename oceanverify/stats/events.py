@@ -87,17 +87,8 @@ class Events(Thresholded):
         forecast, forecast_limits = self.against(block.forecast, block)
         observation, observed_limits = self.against(block.observation, block)
         rows = block.rows(forecast, observation)
-        add_tables(
-            *rows.arrays,
-            rows.usable,
-            rows.weights,
-            rows.table,
-            rows.across,
-            rows.weights_vary,
-            forecast_limits,
-            observed_limits,
-            sums.reshape(len(sums), -1, sums.shape[-1]),
-        )
+        tables = sums.reshape(len(sums), -1, sums.shape[-1])
+        add_tables(*rows.arrays, *rows.placing, forecast_limits, observed_limits, tables)
 
 
 def _table(m: Moments, threshold: Threshold, below: bool) -> list[Array]:

@@ -221,7 +221,7 @@ def _coverage(sample: Sample) -> Attrs:
             not coordinate.ndim and dim in source.axes.values()
         )
         if is_place and coordinate.dtype.kind in "fiu" and coordinate.size:
-            ranges[str(dim)] = [float(coordinate.min()), float(coordinate.max())]
+            ranges[str(dim)] = [float(f(coordinate.values)) for f in (np.nanmin, np.nanmax)]
     return _attributes(_NO_SPANS if is_kept else _spans(source), ranges)
 
 

@@ -16,7 +16,7 @@ from oceanverify.engine.blocks import Block, all_of, blanked
 from oceanverify.engine.options import QC, Options
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.passes import per_pair
-from oceanverify.engine.sample import resolved
+from oceanverify.engine.resolving import resolved
 from oceanverify.qc import Rule
 from oceanverify.qc.schemes import flag_role, listed
 from oceanverify.stats import qc_findings

@@ -26,8 +26,9 @@ from oceanverify.engine.passes import (
     run,
     setting_of,
 )
+from oceanverify.engine.resolving import resolved
 from oceanverify.engine.results import as_dataset
-from oceanverify.engine.sample import Sample, resolved
+from oceanverify.engine.sample import Sample
 from oceanverify.engine.states import saved_outputs
 from oceanverify.stats import merging
 from oceanverify.stats.continuous import mean_error

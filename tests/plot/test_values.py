@@ -86,7 +86,7 @@ def test_lead_with_intervals(grid, saved):
 
 def test_a_median_is_drawn_without_an_interval(grid):
     lines = grid.verify.plot.lead("median_absolute_error")
-    assert_allclose(lines[1].get_ydata(), abs(errors(grid)).median(ALL)[1])
+    assert_allclose(lines[1].get_ydata(), np.nanmedian(abs(errors(grid))[1], axis=(1, 2, 3, 4)))
     assert not lines[0].axes.collections
 
 

@@ -107,7 +107,7 @@ def test_scores_match_those_of_scores():
 
 
 def test_heatwaves_against_a_climatology_in_other_units():
-    rng, time = np.random.default_rng(2), pd.date_range("2021-01-01", "2021-12-31")
+    rng, time = np.random.default_rng(2), pd.date_range("2021-01-01", "2023-12-31")
     coords = {"time": time, "lat": [0.0, 1], "lon": [0.0, 1, 2]}
     seasons = 20 + 3 * np.sin(2 * np.pi * np.arange(len(time)) / 365.25)[:, None, None]
     observed = xr.DataArray(seasons + rng.normal(size=(len(time), 2, 3)), coords, name="sst")

@@ -181,6 +181,11 @@ def test_constant_errors_and_identical_models(method):
     assert found.to_dataarray().values.tolist() == [0, 0, 0, 1, 1]
 
 
+def test_directions_have_no_correlation_to_bound():
+    with pytest.raises(ValueError, match="not defined for directions"):
+        grid(20).drop_attrs().verify.interval("correlation", transform="circular")
+
+
 def test_a_huge_bias_costs_no_precision():
     values = np.random.default_rng(6).normal(size=100)
     assert_same(*(errors(values + bias).verify.interval("error_std") for bias in (0, 1e6)))

@@ -12,7 +12,7 @@ import xarray as xr
 from oceanverify.engine.moments import OBSERVATION, Formulas, Moments, Statistic
 from oceanverify.engine.options import Options
 from oceanverify.engine.pairs import SavedMoments, Scorable
-from oceanverify.engine.passes import evaluate_with_axes
+from oceanverify.engine.passes import evaluate
 from oceanverify.engine.results import as_variable, result_coords
 from oceanverify.engine.sample import POWER, Sample
 from oceanverify.stats import continuous
@@ -152,7 +152,7 @@ def _fit_all(
         sample.require_pairs("A likelihood under a Box-Cox transform")
     fits = {name: FAMILIES[name].fit(fitting) for name in names}
     formulas = {name: partial(_prefixed, name, fit) for name, fit in fits.items() if callable(fit)}
-    found = evaluate_with_axes(sample, {"likelihood": partial(_shared, power), **formulas})[0]
+    found = evaluate(sample, {"likelihood": partial(_shared, power), **formulas})
     for name, fit in fits.items():
         found |= {} if callable(fit) else {f"{name} {key}": cells for key, cells in fit.items()}
     variables: dict[str, dict[str, xr.Variable]] = {name: {} for name in ("", *names)}

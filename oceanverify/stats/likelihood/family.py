@@ -7,7 +7,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from oceanverify.engine.moments import ERROR, Formulas, Moments, Statistic
-from oceanverify.engine.passes import evaluate_with_axes
+from oceanverify.engine.passes import evaluate
 from oceanverify.engine.sample import Cells, Sample
 from oceanverify.stats import continuous
 from oceanverify.stats.ranks import quantiles
@@ -113,7 +113,7 @@ def _laplace_fit(fitting: Fitting) -> Fit:
         return partial(_laplace_about, ERROR)
     fitting.sample.require_pairs("The laplace family with debias=True", sides=False)
     formulas = {"laplace": partial(_laplace_about, _ABOUT_MEDIAN)}
-    return evaluate_with_axes(fitting.with_median, formulas)[0] | {"centre": fitting.median}
+    return evaluate(fitting.with_median, formulas) | {"centre": fitting.median}
 
 
 def _laplace_density(errors: Array, centre: Array, scale: Array) -> Array:

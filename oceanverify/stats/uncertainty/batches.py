@@ -34,8 +34,8 @@ class SmoothMetric:
 
     def __init__(self, request: Request, sample: Sample):
         formula = request.formula if request.metric.uses_moments else None
-        own, outputs = planned(sample, {request.name: formula}) if formula else (None, {})
-        if formula is None or own is None or own.peak:
+        own, outputs = planned(sample, {request.name: formula} if formula else {}, to_score=True)
+        if formula is None or own.peak:
             raise ValueError(
                 f"{request.name} is not a function of means and variances, so it has no interval."
                 " Use a metric such as 'mae', 'rmse' or 'within:0.5'."
