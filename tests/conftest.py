@@ -3,6 +3,7 @@ from pathlib import Path
 
 import dask
 import pytest
+import xarray as xr
 from hypothesis import HealthCheck, Phase, settings
 
 settings.register_profile(
@@ -15,6 +16,8 @@ settings.register_profile(
     report_multiple_bugs=False,
 )
 settings.load_profile("seeded")
+# Where numbagg is installed, xarray would compile its loops anew in each process.
+xr.set_options(use_numbagg=False)
 
 
 def pytest_configure(config):
