@@ -158,20 +158,14 @@ def _sizes(variables: Sequence[xr.Variable]) -> dict[Hashable, int]:
     return {dim: size for variable in largest_first for dim, size in variable.sizes.items()}
 
 
-def _any_lazy(variables: Sequence[xr.Variable]) -> bool:
-    return any(variable.chunks is not None for variable in variables)
-
-
 def elementwise(
     function: Callable[..., Array], *variables: xr.Variable, dtype: DTypeLike
 ) -> xr.Variable:
     """A NumPy function of some variables, which are broadcast by name."""
     sizes = _sizes(variables)
-    if _any_lazy(variables):
-        operands = [(v.data, v.dims) for v in variables]
-        return xr.Variable(
-            tuple(sizes), chunks.elementwise(function, operands, tuple(sizes), dtype)
-        )
+    if any(map(chunks.is_chunked, variables)):
+        operands, dims = [(v.data, v.dims) for v in variables], tuple(sizes)
+        return xr.Variable(dims, chunks.elementwise(function, operands, dims, dtype))
     return _deferred(lambda chosen: function(*(part(v, chosen) for v in variables)), sizes, dtype)
 
 
@@ -189,7 +183,7 @@ def in_order(variable: xr.Variable, dims: Sequence[Hashable]) -> xr.Variable:
 def stack(variables: Sequence[xr.Variable], dim: Hashable) -> xr.Variable:
     """Variables, broadcast against each other, along a new first dimension."""
     sizes = _sizes(variables)
-    if _any_lazy(variables):
+    if any(map(chunks.is_chunked, variables)):
         operands = [(v.data, v.dims) for v in variables]
         return xr.Variable((dim, *sizes), chunks.stack(operands, sizes))
 
@@ -218,8 +212,8 @@ def take(variable: xr.Variable, dim: Hashable, index: Array, outside: object) ->
     if index.min() < 0:
         holds_it = dtype.kind in "fiub" or dtype.kind == np.asarray(outside).dtype.kind == "M"
         dtype = np.result_type(dtype, outside) if holds_it else np.dtype(object)  # type: ignore[arg-type]
-    if variable.chunks is not None:
-        if len(variable.chunks[axis]) > 1:
+    if chunks.is_chunked(variable):
+        if variable.data.numblocks[axis] > 1:
             taken = take_steps(variable.data.astype(dtype), axis, index, outside)
         else:
             taken = chunks.along(_take, variable.data, axis, len(index), dtype, index, outside)

@@ -15,7 +15,16 @@ from typing import Protocol, cast
 import numpy as np
 from numpy.typing import DTypeLike
 
-from oceanverify.chunks.arrays import Lazy, Named, Source, is_lazy, same_chunks, take, token
+from oceanverify.chunks.arrays import (
+    Lazy,
+    Named,
+    Sliceable,
+    array_of_tasks,
+    is_lazy,
+    same_chunks,
+    take,
+    token,
+)
 
 Array = np.ndarray
 Chunking = Mapping[Hashable, tuple[int, ...]]
@@ -23,16 +32,6 @@ Place = tuple[int, ...]  # a chunk's number along each dimension
 Layer = dict[Hashable, object]
 Row = tuple[int, int]  # which of the results, and which lead of it
 _MOST_PIECES = 8  # that a chunk is cut into, on average, before shuffling is cheaper
-
-
-def _array(
-    name: str, layer: Layer, inputs: Iterable[Lazy], chunks: Sequence[Place], dtype: DTypeLike
-) -> Lazy:
-    import dask.array as da
-    from dask.highlevelgraph import HighLevelGraph
-
-    graph = HighLevelGraph.from_collections(name, layer, list(inputs))  # type: ignore[arg-type]
-    return da.Array(graph, name, tuple(chunks), meta=np.empty((0,) * len(chunks), dtype))
 
 
 @dataclass(frozen=True)
@@ -109,7 +108,7 @@ def as_tasks(objects: Sequence[object], digest: str) -> Lazy:
     """An array with one object as each block, so that a cluster is sent each only once."""
     name = f"plan-{digest}"
     layer: Layer = {(name, number): held for number, held in enumerate(objects)}
-    return _array(name, layer, [], [(1,) * len(objects)], object)
+    return array_of_tasks(name, layer, [], [(1,) * len(objects)], object)
 
 
 def _block_key(array: Lazy, number: int) -> tuple[str | int, ...]:
@@ -124,7 +123,7 @@ def each_block(function: Callable[..., object], *arrays: Lazy) -> Lazy:
     layer: Layer = {
         (name, n): (function, *(_block_key(a, n) for a in arrays)) for n in range(count)
     }
-    return _array(name, layer, arrays, [(1,) * count], object)
+    return array_of_tasks(name, layer, arrays, [(1,) * count], object)
 
 
 def load_block(arrays: Sequence[Lazy], number: int) -> list:
@@ -149,7 +148,7 @@ def from_plans(
         for lead in range(leads)
         for number, place in enumerate(np.ndindex(*map(len, chunks)))
     }
-    return _array(name, layer, [plans], [(1,) * leads, *chunks], dtype)
+    return array_of_tasks(name, layer, [plans], [(1,) * leads, *chunks], dtype)
 
 
 def take_steps(array: Lazy, axis: int, index: Array, outside: object) -> Lazy:
@@ -176,7 +175,7 @@ def take_steps(array: Lazy, axis: int, index: Array, outside: object) -> Lazy:
         else:
             block = (array.name, *place[:axis], owner, *place[axis + 1 :])
             layer[name, *place] = (partial(_steps, axis, index[piece] - starts[owner]), block)
-    return _array(name, layer, [array], chunks, array.dtype)
+    return array_of_tasks(name, layer, [array], chunks, array.dtype)
 
 
 def _steps(axis: int, index: Array, block: Array) -> Array:
@@ -185,7 +184,7 @@ def _steps(axis: int, index: Array, block: Array) -> Array:
     return block.take(index, axis)
 
 
-class Pickable(Source, Protocol):
+class Pickable(Sliceable, Protocol):
     """An array in a file."""
 
     def pick(self, positions: tuple[Array, ...], /) -> Array:
@@ -296,7 +295,7 @@ def gather_chunks(
         for group in [numbers] if plans_are_known else [[number] for number in numbers]:
             task = partial(sampler.shares, place, origin, group)
             layer[key_of(extra, place, group[0])] = (task, [(plans.name, n) for n in group], blocks)
-    shares = _array(f"matchup-shares-{digest}", layer, [plans, *arrays], [(1,)], object)
+    shares = array_of_tasks(f"matchup-shares-{digest}", layer, [plans, *arrays], [(1,)], object)
 
     layers: dict[str, Layer] = defaultdict(dict)
     positions = np.ndindex(*map(len, observed_chunks))
@@ -309,4 +308,7 @@ def gather_chunks(
             layers[name][name, *extra, lead, *position] = (total, (plans.name, number), keys)
     leads = 1 + max(lead for _, lead in needs[0])
     chunks = [*(chunking[dim] for dim in sampler.extra), (1,) * leads, *observed_chunks]
-    return [_array(name, own, [plans, shares], chunks, np.float64) for name, own in layers.items()]
+    return [
+        array_of_tasks(name, own, [plans, shares], chunks, np.float64)
+        for name, own in layers.items()
+    ]

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from oceanverify.chunks import load_coordinate
+from oceanverify.chunks import is_chunked, load_coordinate
 from oceanverify.deferred import elementwise
 from oceanverify.description import Description, attach, description_of
 from oceanverify.pairing.resampling import PLACE, MaskedField, Method
@@ -95,7 +95,7 @@ def _looked_up(
 ) -> xr.Variable:
     """A map's value in the cell nearest to each observation."""
     timing = "nearest" if "time" in source.axes else None
-    method = Method("nearest", timing, looks_up=True, is_lazy=values.chunks is not None)
+    method = Method("nearest", timing, looks_up=True, is_lazy=is_chunked(values))
     nearest = to_points(source, target, method).require_overlap()
     if values.dtype.kind in "fb":
         found = nearest.apply(MaskedField(values)).values

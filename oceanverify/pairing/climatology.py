@@ -10,7 +10,8 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.calendars import DAY, calendar_of, is_datetime, months_and_seconds, to_seconds
-from oceanverify.chunks import in_threads, load_coordinate, thread_count
+from oceanverify.chunks import in_threads, is_chunked, load_coordinate, thread_count
+from oceanverify.deferred import elementwise
 from oceanverify.derivation.groups import apply_along
 from oceanverify.derivation.inputs import Ingredient, Ingredients, QcRule
 from oceanverify.derivation.surface import with_open_water
@@ -142,7 +143,7 @@ class _Cycle:
         sizes: dict[Hashable, int],
     ) -> xr.Variable:
         """A statistic of each pool. A long lazy series is taken a part of the year at a time."""
-        count = 1 if values.chunks is None else math.ceil(values.size / _VALUES_AT_ONCE)
+        count = 1 if not is_chunked(values) else math.ceil(values.size / _VALUES_AT_ONCE)
         parts = []
         for places in np.array_split(range(len(self.pools)), min(count, len(self.pools), 36)):
             steps = np.unique(np.concatenate([self.pools[place] for place in places]))
@@ -150,11 +151,21 @@ class _Cycle:
             pools = [np.searchsorted(steps, self.pools[place]) for place in places]
             chosen = values if len(steps) == values.sizes[self.dim] else values[{self.dim: steps}]
             shape = sizes | {self.name: len(places)}
-            parts.append(_along(partial(statistic, pools), chosen, self.dim, shape))
+            part = _along(partial(statistic, pools), chosen, self.dim, shape)
+            if parts:
+                # Neighbouring parts share steps, which wait in memory until both have used them.
+                # So each is made to need a value of the last, and Dask takes them in turn.
+                last = parts[-1][{self.name: 0}].max()
+                part = elementwise(_after, part, last, dtype=part.dtype)
+            parts.append(part)
         pooled = xr.Variable.concat(parts, self.name)
         if self.name != "dayofyear":
             return pooled
         return _along(_smoothed, pooled, self.name, {self.name: len(self.pools)})
+
+
+def _after(values: Array, earlier: Array) -> Array:
+    return values
 
 
 def _daily_pools(dates: Array, seconds: Array, calendar: str, step: float) -> list[Array]:
@@ -183,13 +194,13 @@ def _along(
     sizes: dict[Hashable, int],
 ) -> xr.Variable:
     """`function` takes an array of (dim, cell) to one of (*sizes, cell)."""
-    if values.chunks is not None:  # chunks that span `dim` are cut along the others, to stay small
+    if is_chunked(values):  # chunks that span `dim` are cut along the others, to stay small
         room, chunks = max(_VALUES_PER_TASK // values.sizes[dim], 1), {dim: -1}
         for other in reversed([other for other in values.dims if other != dim]):
             chunks[other] = min(max(values.chunksizes[other]), room)
             room = max(room // chunks[other], 1)
         values = values.chunk(chunks)
-    threads = thread_count() if values.chunks is None else 1
+    threads = thread_count() if not is_chunked(values) else 1
     tiled = partial(_by_tiles, function, tuple(sizes.values()), threads)
     return apply_along(tiled, [values], [dim], sizes, values.dtype)
 

@@ -300,7 +300,8 @@ class _Chunk:
         map_dims, (cells, sites) = self.sampler.axes[2], stencils[2]
         if not self._is_flat(map_dims, strides):
             positions, weight = self._within(map_dims, cells[sites])
-            cells = Stencil(offsets(positions, weight.shape), weight)
+            narrow = np.int32 if memory.size < 2**31 else np.int64  # spares compiling it twice
+            cells = Stencil(offsets(positions, weight.shape).astype(narrow), weight)
             sites = np.arange(len(sites), dtype=np.int32)
         starts = start + offsets(self.extras, (self.extra_count,))
         return kernels.interpolate(

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from oceanverify.chunks import is_chunked
 from oceanverify.deferred import elementwise, part
 from oceanverify.description import Description, PossibleRange, refuse_zero_patches
 from oceanverify.pairing.vertical import Levels
@@ -57,7 +58,7 @@ class Guard:
         """The same variable: checked now if it is in memory, and otherwise when it is computed."""
         if self.possible is None and not (self.map_dims and {*self.map_dims} <= {*variable.dims}):
             return variable
-        if variable.chunks is not None:
+        if is_chunked(variable):
             passed = partial(self._passed, variable.dims)
             return elementwise(passed, variable, dtype=variable.dtype)
         whole = dict.fromkeys(variable.dims, slice(None))

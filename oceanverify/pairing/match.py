@@ -10,6 +10,7 @@ import xarray as xr
 
 from oceanverify import qc
 from oceanverify.cf import units
+from oceanverify.chunks import is_chunked
 from oceanverify.deferred import elementwise, stack, take
 from oceanverify.derivation.inputs import QcRule, passing
 from oceanverify.description import Description, description_of, scorable
@@ -101,7 +102,7 @@ def match_one(
         method,
         accepted=partial(observed.accepted, rule),
         at_sea=field.masked,
-        is_lazy=field.values.chunks is not None,
+        is_lazy=is_chunked(field.values),
     )
     resampling = route(source, target, method)
     if not allow_empty:
@@ -154,7 +155,7 @@ def _field(forecast: Chosen, target: Description) -> MaskedField:
 
 def _as_output(variable: xr.Variable) -> xr.Variable:
     """`dask.compute` of a Dataset loses a variable that feeds another, so each gets a last step."""
-    is_lazy = variable.chunks is not None
+    is_lazy = is_chunked(variable)
     return elementwise(np.asarray, variable, dtype=variable.dtype) if is_lazy else variable
 
 

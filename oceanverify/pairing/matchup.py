@@ -156,7 +156,7 @@ class Matchup:
         only: Mapping[Hashable, int],
     ) -> list[xr.Variable]:
         """Each result of a placed block's rows. `only` holds the level, if just one is used."""
-        is_lazy = self._blocks.are_lazy or any(operand.chunks is not None for operand in operands)
+        is_lazy = self._blocks.are_lazy or any(chunks.is_chunked(operand) for operand in operands)
         arrays = (self._lazily if is_lazy else self._in_memory)(sampler, operands, results, only)
         return [self._labelled(array, sampler.extra, by_lead=True) for array in arrays]
 

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.units import units_of
-from oceanverify.chunks import with_dims
+from oceanverify.chunks import is_chunked, with_dims
 from oceanverify.chunks.gathering import with_blanks
 from oceanverify.deferred import elementwise, in_order
 from oceanverify.derivation.inputs import QcRule
@@ -232,7 +232,7 @@ def _dataset(match: Match, observed: Chosen) -> xr.Dataset:
         "forecast": fresh(match.values, attrs),
         "observation": fresh(array.variable, flagged),
     }
-    if (late := match.gaps.get("outside_period")) is not None and late.chunks is None:
+    if (late := match.gaps.get("outside_period")) is not None and not is_chunked(late):
         _note_blank_chunks(variables["forecast"], late)
     added: dict[Hashable, xr.Variable] = {
         reason: fresh(where, {"long_name": GAPS[reason]}) for reason, where in match.gaps.items()
@@ -250,7 +250,7 @@ def _dataset(match: Match, observed: Chosen) -> xr.Dataset:
 
 def _note_blank_chunks(forecast: xr.Variable, is_missing: xr.Variable) -> None:
     """So that scoring makes no tasks for them, as on the days between weekly runs."""
-    if forecast.chunks is not None and all(map(all, forecast.chunks)):
+    if is_chunked(forecast) and forecast.size:
         where = with_dims(is_missing.values, is_missing.dims, forecast.dims)
         forecast.data = with_blanks(forecast.data, np.asarray(where))
 
@@ -262,7 +262,7 @@ def _allow_slices_in_zarr(pairs: xr.Dataset, steps: Sequence[Hashable]) -> None:
     to use those.
     """
     for variable in pairs.variables.values():
-        if variable.chunks is None or not variable.size:
+        if not is_chunked(variable) or not variable.size:
             continue
         sizes = {dim: math.gcd(*along[:-1] or along) for dim, along in variable.chunksizes.items()}
         sizes |= {d: 1 for d in steps if d in sizes and len(variable.chunksizes[d]) > 1}

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
+from oceanverify.chunks import is_chunked
 from oceanverify.deferred import elementwise
 from oceanverify.description import SURFACE_LAYER, Description, depth_in_metres
 from oceanverify.pairing.stencil import Stencil, rounding
@@ -121,7 +122,7 @@ def metres(side: Description) -> xr.Variable:
     vertical = side.vertical
     assert vertical is not None
     level = side.coords.get(vertical.name)
-    if level is None or level.chunks is None or vertical.kind in ("formula", "layers"):
+    if level is None or not is_chunked(level) or vertical.kind in ("formula", "layers"):
         return side.depths()
     latitude = [side.coords[side.axes["latitude"]]] if "latitude" in side.axes else []
     convert = partial(_in_metres, vertical.name, dict(level.attrs))

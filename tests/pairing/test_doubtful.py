@@ -227,7 +227,7 @@ def test_a_grid_without_positions_says_so(data):
         ov.open_dataset(data / f"pair_roms_norway/{name}*.nc") for name in ("Nordic", "Arctic")
     )
     with pytest.raises(ValueError, match="missing or zero"):
-        ov.pair(nordic, arctic, variable="u")
+        ov.pair(nordic, ov.declare(arctic, quantity={"u": "eastward_velocity"}), variable="u")
 
 
 def test_means_along_one_axis_are_refused():

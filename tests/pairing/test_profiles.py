@@ -94,6 +94,20 @@ def test_profiles_match_scipy_in_any_order(pair, seed):
     ).all()
 
 
+def test_only_values_with_weight_and_at_sea_are_checked(pair):
+    observed, is_sea = profiles(), ocean().isel(time=0, drop=True).notnull()
+    mask = is_sea.T.astype("i1").assign_attrs(standard_name="sea_binary_mask").variable
+    model = ocean().fillna(-999).assign_coords(mask=mask)
+    expected = interpolated(ocean(), observed)
+    np.testing.assert_allclose(pair(model, observed).forecast, expected, atol=1e-7)
+    on_a_node = observed[:1].assign_coords(latitude=("obs", [3.0]), longitude=("obs", [25.0]))
+    on_a_node = on_a_node.assign_coords(time=("obs", [START]), depth=("obs", [8.0]))
+    model.loc[{"lon": 26}] = 300
+    assert pair(model, on_a_node).forecast == model.sel(time=START, depth=8, lat=3, lon=25).item()
+    with pytest.raises(ValueError, match="impossible value 300"):
+        pair(model, on_a_node.assign_coords(longitude=("obs", [25.01])))
+
+
 def test_profiles_as_a_table_of_levels(pair):
     flat = profiles(count=12)
     sites = flat.drop_vars("depth")[np.unique(flat.time, return_index=True)[1]].rename(obs="cast")
