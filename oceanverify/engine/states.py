@@ -32,6 +32,7 @@ Taken = TypeVar("Taken", bound=Placement, contravariant=True)
 PART = "part of a region"  # an extra of the block
 # The statistics that the kernels form themselves, as factors of the forecast and the observation.
 _LINEAR = {ERROR: (1.0, -1.0), FORECAST: (1.0, 0.0), OBSERVATION: (0.0, 1.0)}
+_SIDE_BY_SIDE = 512  # lines of a narrow table
 _UNLIMITED = np.float32(-np.inf), np.float32(np.inf)
 
 
@@ -176,13 +177,37 @@ class MomentState(_OfMoments[Block]):
                 continue  # padding, as where a lead has no run
             for tally, lines in zip(contents.tallies, contents.tally_lines, strict=True):
                 self._add_sums(tally, values[lines].reshape(*tally.shape, -1), block)
-            waiting += [block] * contents.needs_totals
+            if contents.needs_totals:
+                waiting.append(self._add_if_narrow(values, block))
             # Each update of the moments touches every cell, so short blocks go in together.
             if sum(map(_steps_in, waiting)) >= DEPTH:
                 self._add_moments(values, waiting)
                 waiting = []
         if waiting:
             self._add_moments(values, waiting)
+
+    def _add_if_narrow(self, values: Array, block: Block) -> Block:
+        """Add most of a long table with a few kept columns. Returns what is left of the block.
+
+        Its columns are strided, so many lines are set side by side instead, and merged afterwards.
+        """
+        if block.kept != (False, True) or not 1 < block.shape[1] < 16 or block.shape[0] < 1 << 14:
+            return block
+        arrays = block.forecast, block.observation, *(gate.values for gate in block.gates)
+        is_plain = block.weights is None and block.labels is None and not self._functions
+        if not is_plain or not all(a.shape == block.shape and a.flags.c_contiguous for a in arrays):
+            return block
+
+        def reshaped(cut: slice, width: int) -> Block:
+            f, o, *tests = (array[cut].reshape(-1, width) for array in arrays)
+            gates = tuple(replace(g, values=t) for g, t in zip(block.gates, tests, strict=True))
+            return replace(block, shape=f.shape, forecast=f, observation=o, gates=gates)
+
+        columns, even = block.shape[1], (block.shape[0] - 1) // _SIDE_BY_SIDE * _SIDE_BY_SIDE
+        wide = self.empty(_SIDE_BY_SIDE * columns)
+        self._add_moments(wide, [reshaped(slice(even), _SIDE_BY_SIDE * columns)])
+        self.merge(values, wide, np.tile(np.arange(columns), _SIDE_BY_SIDE))
+        return reshaped(slice(even, None), columns)
 
     def _add_moments(self, values: Array, blocks: Sequence[Block]) -> None:
         from oceanverify.engine.rows import add_moments
