@@ -298,18 +298,18 @@ def _add_run(
         largest = _largest_in_run(scratch, left, count, weights)
         state[peak_line, cell] = _higher(state[peak_line, cell], largest)
     for series in range(lines.size):
-        line, absolute = lines[series >> 1, series & 1], bool(series & 1)
+        s, absolute = series // 2, series % 2 == 1
+        line, at = lines[s, series % 2], s * _PITCH + left
         if line < 0:
             continue
-        at, shift = (series >> 1) * _PITCH + left, state[line, cell]
+        shift, variance = state[line, cell], state[line + 1, cell]
         for i in range(0 if before > 0 else count):  # an empty cell's shift is its first value
             shift = _staged(scratch, at + i, weights, absolute)[0]
             if shift == shift:
                 break
         plain, square = _departures(scratch, (at, count, 1), weights, absolute, shift)
-        state[line, cell], state[line + 1, cell] = _updated(
-            shift, state[line + 1, cell], before, inverse, (plain * scale, square * scale)
-        )
+        sums = plain * scale, square * scale
+        state[line, cell], state[line + 1, cell] = _updated(shift, variance, before, inverse, sums)
 
 
 @kernel

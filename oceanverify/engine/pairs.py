@@ -16,7 +16,7 @@ from oceanverify.description import (
     description_of,
     find_axes,
 )
-from oceanverify.qc import flags_of
+from oceanverify.qc import Ownership
 
 FORMAT_ATTRIBUTE = "oceanverify_moments_format"
 FORMAT_VERSION = 1
@@ -220,8 +220,9 @@ class Pairs(Scorable):
     @cached_property
     def flags(self) -> list[str]:
         """The observations' flags, and any that the forecast has of its own."""
-        own = flags_of(self.observed, self.variables, self.sizes)
-        forecast = flags_of(self.forecast, self.variables, self.sizes, claimed_only=True)
+        ownership = Ownership(self.variables)
+        own = ownership.flags_of(self.observed, self.sizes)
+        forecast = ownership.flags_of(self.forecast, self.sizes, claimed_only=True)
         return [*own, *(name for name in forecast if name in self.variables and name not in own)]
 
 

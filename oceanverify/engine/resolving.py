@@ -220,7 +220,8 @@ def _is_plain_grid(pairs: Pairs) -> bool:
     """Whether there can be no mask and no repeated meridian; quicker to tell than to describe."""
     if not pairs.coords.keys() <= pairs.sizes.keys():
         return False
-    axes = (axis.values for axis in pairs.coords.values() if axis.dtype.kind in "fiu" and axis.size)
+    values = (axis.values for axis in pairs.coords.values())
+    axes = (axis for axis in values if axis.dtype.kind in "fiu" and axis.size > 1)
     return all(axis[-1] < axis[0] + 359.9 and (axis[1:] > axis[:-1]).all() for axis in axes)
 
 

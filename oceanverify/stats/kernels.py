@@ -98,17 +98,18 @@ def _digits(value: float, shift: Bits) -> Bits:
 
 
 @summing_step
-def _weigh_outside(
+def _weigh_digits(
     digits: Array, amounts: Array, values: Array, lowest: Bits, count: Bits, shift: Bits
-) -> tuple[float, float]:
-    """Note each value's digit, counted from the `lowest`. Returns the weights below and above."""
-    below = above = 0.0
+) -> tuple[float, ...]:
+    """Note each value's digit, counted from the `lowest`. Gives the weight below, among, above."""
+    below = among = above = 0.0
     for j in range(values.size):
         own = _digits(values[j], shift)
         digits[j] = own - lowest
         below += amounts[j] if own < lowest else 0.0
+        among += amounts[j] if own - lowest < count else 0.0
         above += amounts[j] if (own >= lowest) & (own - lowest >= count) else 0.0
-    return below, above
+    return below, among, above
 
 
 @kernel
@@ -149,10 +150,12 @@ def count_digits(
             continue
         # Most values are below or above, and adding those to one place in turn would be slow.
         column, start, found = rows[:, max(cells[0], 0)], lowest[max(cells[0], 0)], uint64(0)
-        below, above = _weigh_outside(digits, amounts, batch, start, count, shift)
+        below, among, above = _weigh_digits(digits, amounts, batch, start, count, shift)
         column[0] += below
         column[count + uint64(1)] += above
-        for j in range(batch.size):  # with no branch, which would often be mispredicted
+        for j in range(
+            batch.size if among else 0
+        ):  # with no branch, which would often be mispredicted
             inside[found] = j
             found += uint64((digits[j] < count) & kept[j])
         for j in inside[:found]:
