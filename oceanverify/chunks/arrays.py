@@ -29,9 +29,6 @@ class Sliceable(Protocol):
     def __getitem__(self, index: tuple[slice, ...], /) -> np.ndarray: ...
 
 
-Source = Sliceable
-
-
 def is_lazy(array: object) -> TypeGuard[Lazy]:
     return hasattr(array, "__dask_graph__")
 

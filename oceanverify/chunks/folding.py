@@ -243,9 +243,11 @@ def _common_chunks(operands: Sequence[Named], job: Foldable) -> tuple[Chunks, li
             most = max(int(max(chunks) / excess), 1)
             fixed[dim] = tuple(len(b) for size in chunks for b in _batches(range(size), most))
             excess /= max(chunks) / most
-    # The results of an earlier pass come in stripes, into which the pairs should not be cut.
+    # The results of an earlier pass come in stripes. Joining those is quicker than cutting the
+    # pairs, but Dask would read all the pairs while it waited.
     reduced = {dim for dim, is_kept in zip(job.dims, job.kept, strict=True) if not is_kept}
-    if 0 < len(pairs := [each for each in lazy if reduced.intersection(each[1])]) < len(lazy):
+    pairs = [(array, own) for array, own in lazy if reduced.intersection(own)]
+    if 0 < len(pairs) < len(lazy) and all(_is_in_memory(array) for array, _ in pairs):
         fixed = same_chunks(pairs, fixed)[0]
     return same_chunks(operands, fixed)
 

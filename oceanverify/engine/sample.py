@@ -348,9 +348,3 @@ def _in_turn(first: Prepare, second: Callable[[Array], Array], *values: Array) -
 
 def _is_label(codes: Array) -> Array:
     return codes >= 0
-
-
-def resolved(source: Scorable, options: Options) -> Sample:
-    from oceanverify.engine import resolving
-
-    return resolving.resolved(source, options)

@@ -287,7 +287,7 @@ def _by_group(sample: Sample, attrs: Mapping[str, Attrs]) -> xr.Dataset:
     formulas: dict[str, Formula] = {"share": continuous.mse, "weight": lambda m: m.weight}
     result = as_dataset(sample, evaluate(sample, formulas), attrs)
     mse, weight = result["share"].variable, result["weight"].variable
-    whole = weight.sum(groups)
+    whole = weight.sum(groups, skipna=False)
     share = (mse * weight).fillna(0) / whole.where(whole > 0)
     total = share.sum(groups, skipna=False)
     return result.drop_vars("weight").assign(
