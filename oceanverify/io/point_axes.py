@@ -64,6 +64,8 @@ def find_point_axes(variables: Variables) -> dict[str, str]:
         name: v for name, v in variables.items() if not is_flag(name, v.attrs)
     }
     candidates = Candidates.in_file(usable)
+    listings = (str(variable.attrs.get("coordinates", "")) for variable in usable.values())
+    candidates.listed = {name for listing in listings for name in listing.split()}
     verticals = candidates.by_kind.get("depth", [])
     passed_over = [name for name in verticals if is_empty(usable[name])]
     standard_names = {name: usable[name].attrs.get("standard_name") for name in verticals}

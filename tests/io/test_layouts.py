@@ -1053,6 +1053,21 @@ def glider_with_mean_currents_on_their_own_clock():
 
 
 @layout
+def glider_with_a_log_of_its_motors():
+    listed = TEMPERATURE | {"coordinates": "ctd_time longitude latitude ctd_depth"}
+    content = track("point", "ctd_time") | {
+        "time": ("point", DAY + 0.01, DAYS),
+        "depth": ("point", np.full(4, 41.0), DOWN),
+        "ctd_depth": ("point", np.full(4, 40.0), DOWN),
+        "temp": ("point", ocean(depth=40), listed),
+        "motor_start": ("event", DAY[:2], {"units": DAYS["units"]}),
+        "motor_end": ("event", DAY[1:3], {"units": DAYS["units"]}),
+        "motor_volts": ("event", [24.0, 23.5], {}),
+    }
+    return Layout(content, "temp", TEMPERATURE, 4, {"featureType": "trajectory"})
+
+
+@layout
 def chain_with_flags_for_each_depth():
     content = mooring("time")
     for depth, spoilt in ((5, LAST), (40, LAST[::-1])):

@@ -36,7 +36,7 @@ def test_every_file_opens_lazily_and_can_be_saved(data, tmp_path, no_compute):
             assert "obs" not in found.indexes
         for variable in found.variables.values():
             assert not variable.attrs.keys() & {"scale_factor", "add_offset", "valid_range"}
-        found.head(3).to_netcdf(tmp_path / "saved.nc")
+        found.head(3).load(scheduler="synchronous").to_netcdf(tmp_path / "saved.nc")
 
 
 @pytest.mark.parametrize("folder", ["model_*", "climatology", "sst_l4", "pair_roms_norway"])

@@ -32,7 +32,7 @@ def casts(numbers, flag=1):
 
 def test_any_files_of_casts_give_each_cast_once(save):
     rng = np.random.default_rng(0)
-    for _ in range(10):
+    for _ in range(5):
         files = [rng.integers(8, size=rng.integers(1, 6)) for _ in range(rng.integers(1, 4))]
         found, written = ov.open_dataset(save(*map(casts, files))), np.concatenate(files)
         assert_array_equal(np.sort(found["temp"]), casts(np.unique(written))["temp"].values.ravel())

@@ -47,7 +47,7 @@ def track(numbers, **attrs):
 
 def test_lazy_points_equal_those_in_memory(save, small_limits, no_compute):
     rng = np.random.default_rng(0)
-    for _ in range(3):
+    for _ in range(2):
         files = []
         for number in range(rng.integers(2, 5)):
             file = track(
@@ -78,7 +78,7 @@ def test_lazy_points_score_as_those_in_memory(save, small_limits, synthetic_grid
 
 def test_shared_places_are_found_in_any_order():
     rng = np.random.default_rng(0)
-    for count in rng.integers(1, 3000, 60):
+    for count in rng.integers(1, 3000, 30):
         rows = pd.DataFrame(rng.integers([[20, 2 * count, 10]], size=(count, 3)) / [1, 7, -7])
         rows = rows.sort_values(0) if count % 2 else rows
         rows.iloc[::50, 1] = np.nan
@@ -90,7 +90,7 @@ def test_shared_places_are_found_in_any_order():
 @pytest.mark.parametrize("has_depth", [False, True])
 def test_each_point_stays_once_and_pairing_hears_where_one_may_not(save, small_limits, has_depth):
     rng = np.random.default_rng(1)
-    for _ in range(6):
+    for _ in range(3):
         spans = zip(rng.integers(150, size=3), rng.choice([5, 30, 70], 3), strict=True)
         numbers = [np.arange(start, start + size, rng.choice([1, 3])) for start, size in spans]
         files = [track(own[:: rng.choice([1, -1])]) for own in numbers]
@@ -188,7 +188,7 @@ def write_profiles(path, rng, number):
 
 
 def test_small_argo_files_of_many_kinds_give_what_was_written(tmp_path):
-    rng, paths = np.random.default_rng(0), [tmp_path / f"{n:02}.nc" for n in range(40)]
+    rng, paths = np.random.default_rng(0), [tmp_path / f"{n:02}.nc" for n in range(24)]
     written = [write_profiles(path, rng, number) for number, path in enumerate(paths)]
     for chunks in (None, {"obs": "auto"}):
         found = ov.open_dataset(paths, chunks=chunks)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from oceanverify.description import axis_kind, is_mesh_table
+from oceanverify.description import QUANTITIES, axis_kind, is_mesh_table, quantity_of
 from oceanverify.io.own_depths import by_own_depth, from_surface, with_unusual_verticals
 from oceanverify.io.own_times import refuse_unused_clocks
 from oceanverify.io.point_axes import DOUBTFUL, as_points, at_samples, find_point_axes
@@ -110,7 +110,13 @@ def read(source: Source, options: ReadOptions) -> Points:
     for clock in sorted(clocks):
         own = {name: v for name, v in variables.items() if not set(v.dims) & (clocks - {clock})}
         series.append(flatten(source, own, options))
-    return join(series)
+    # A glider's log of its motors has the start and the end of each event, and nothing to score.
+    return join([s for s in series if not s.undecided or _has_known_quantity(s)] or series)
+
+
+def _has_known_quantity(points: Points) -> bool:
+    measured = (name for name in points.varying() if name not in points.coords)
+    return any(quantity_of(n, points.variables[n].attrs) in QUANTITIES.values() for n in measured)
 
 
 def _clocks(variables: Variables) -> set[str]:
