@@ -61,7 +61,7 @@ class StridedVariable(LazyArray):
             )
             if len(parts) == 1:
                 (view,) = views
-                return np.require(view, self.dtype, "CW")
+                return np.require(view, self.dtype, ["C", "W"])
             values = np.empty(box_shape(box), self.dtype)
             for part, view in zip(parts, views, strict=True):
                 values[part] = view
