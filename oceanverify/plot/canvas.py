@@ -183,8 +183,8 @@ def legend(axes: Sequence[Axes], entries: Mapping[str, Artist]) -> None:
         return
     drop = -3.3 * FontProperties().get_size_in_points()
     below = offset_copy(ax.transAxes, ax.get_figure(root=True), y=drop, units="points")
-    place = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "bbox_transform": below}
-    ax.legend(entries.values(), names, **place, **style)
+    style |= {"bbox_to_anchor": (0.5, 0), "bbox_transform": below}
+    ax.legend(entries.values(), names, loc="upper center", **style)
 
 
 def require_values(values: ArrayLike) -> None:

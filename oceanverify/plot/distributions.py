@@ -231,8 +231,8 @@ def qq(
             entries[name] = lines[-1]
         entries["Perfect fit"] = own.plot(ends, ends, "--", color=GUIDE, linewidth=1, zorder=1)[0]
         own.set(xlim=ends, ylim=ends, aspect="equal")
-        names = (labels.with_units(f"{of} quantile", errors) for of in ("Fitted", "Error"))
-        canvas.label_axes(own, *names)
+        x, y = (labels.with_units(f"{of} quantile", errors) for of in ("Fitted", "Error"))
+        canvas.label_axes(own, x, y)
     canvas.legend([own for own, _ in panels], entries)
     return lines
 

@@ -217,7 +217,7 @@ def _lines(
         colour, xy = palette[shade], (values, positions) if downward else (positions, values)
         (line,) = ax.plot(*xy, color=colour, linewidth=1.3, label=canvas.literal(name))
         # Dashes and open markers let a line show through another that covers it.
-        line.set_linestyle(DASHES[(rank if is_ordered or per_colour > 1 else i) % len(DASHES)])
+        line.set(ls=DASHES[(rank if is_ordered or per_colour > 1 else i) % len(DASHES)])
         line.set(marker=MARKERS[(shade + rank // len(DASHES)) % len(MARKERS)], ms=5, mfc="none")
         if len(values) > _MOST_MARKERS:
             line.set(markevery=_is_alone(values).tolist(), ms=2.5, mfc=colour)

@@ -49,7 +49,7 @@ class Adviser(NamedTuple):
             support.argmax(axis=-1),
             np.isnan(log_density) @ (1 << np.arange(len(self.families))),
             support.max(axis=-1) >= CLEAR,
-            np.isposinf(log_density).any(axis=-1),
+            np.asarray(np.isposinf(log_density).any(axis=-1)),
             mixed,
             np.isnan(weight).all(axis=-1),
             (bias_share > LARGE_BIAS) & (not self.debias),
