@@ -15,7 +15,7 @@ from matplotlib.path import Path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.tri import Triangulation
 
-from oceanverify.cf.sphere import edges_between, unit_vectors, wrap_longitude
+from oceanverify.cf.sphere import edges_between, position_of, unit_vectors, wrap_longitude
 from oceanverify.cf.units import is_present
 from oceanverify.description import attach, description_of
 from oceanverify.engine.blocks import Block
@@ -383,8 +383,7 @@ def _corners(longitude: Array, latitude: Array) -> tuple[Array, Array, Array]:
     corners = around(np.nan_to_num(padded)).sum(axis=0)
     is_placed = np.isfinite(centres).all(axis=-1)
     corners[~corners.any(axis=-1)] = centres[is_placed][:1]  # these bound no cell that is drawn
-    x, y, z = np.moveaxis(corners, -1, 0)
-    return np.rad2deg(np.arctan2(y, x)), np.rad2deg(np.arctan2(z, np.hypot(x, y))), is_placed
+    return *position_of(corners), is_placed
 
 
 def around(nodes: Array) -> Array:

@@ -11,9 +11,9 @@ from xarray.groupers import UniqueGrouper
 
 from oceanverify.cf.units import conversion_between, convert, is_present, units_of
 from oceanverify.chunks import each_chunk
-from oceanverify.deferred import elementwise, settled
-from oceanverify.engine.blocks import Block, all_of, blanked
-from oceanverify.engine.options import QC, Options
+from oceanverify.deferred import elementwise, settled, stack
+from oceanverify.engine.blocks import Block, only_where
+from oceanverify.engine.options import QC, Options, reduced_dims
 from oceanverify.engine.pairs import Pairs
 from oceanverify.engine.passes import per_pair
 from oceanverify.engine.resolving import resolved
@@ -58,16 +58,16 @@ def compare_qc(
         raise ValueError("Stages under separately fitted transforms cannot be compared; give λ.")
     comparison = _Comparison(realtime, delayed, options.pop("qc", None))
     metrics = metrics if metrics is None or isinstance(metrics, str) else list(metrics)
-    each, options = comparison.stages(), {**options, "qc": False}
-    result = _by_stage(each, metrics, options)
+    sides, options = [side.along_stages() for side in comparison.sides], {**options, "qc": False}
+    result = _by_stage(sides, metrics, options)
     is_pooled = options.get("by") is None and options.get("dim") is None
-    if is_pooled and all("platform" in s.coords and s.coords["platform"].ndim for s in each):
-        scores = _by_stage(each, ["n", "bias", "mse"], {**options, "by": "platform"})
+    if is_pooled and all("platform" in s.coords and s.coords["platform"].ndim for s in sides):
+        scores = _by_stage(sides, ["n", "bias", "mse"], {**options, "by": "platform"})
         changed = qc_findings.platform_changes(scores).rename(platform=qc_findings.CHANGED)
         result = result.assign(changed)
     if (changes := comparison.flag_changes(options.get("mask"))) is not None:
         result["flag_changes"] = changes
-    applied = (side.rules_text for side in (comparison.early, comparison.late))
+    applied = (side.rules_text for side in comparison.sides)
     result.attrs |= {"comparison": comparison.label, "qc": ", then ".join(dict.fromkeys(applied))}
     if not result.chunks and qc_findings.can_explain(result):
         result.attrs["findings"] = qc_findings.explain_qc(result)
@@ -76,19 +76,21 @@ def compare_qc(
 
 def stages(realtime: xr.Dataset, delayed: xr.Dataset, qc: QC = None) -> dict[str, xr.Dataset]:
     """The pairs of each stage, with QC applied and the flags dropped."""
-    each = _Comparison(realtime, delayed, qc).stages()
-    return {stage: pairs.dataset for stage, pairs in zip(STAGES, each, strict=True)}
+    each = (own for side in _Comparison(realtime, delayed, qc).sides for own in side.datasets())
+    return dict(zip(STAGES, each, strict=True))
 
 
-def _by_stage(each: list[Pairs], metrics: Iterable[str] | None, options: Options) -> xr.Dataset:
-    return xr.concat(
-        [summary(pairs, metrics, **options) for pairs in each],
-        xr.Variable("stage", list(STAGES)),
-        coords="minimal",
-        compat="override",
-        join="outer",
-        fill_value={"n": 0},
+def _by_stage(sides: list[Pairs], metrics: Iterable[str] | None, options: Options) -> xr.Dataset:
+    """One pass over each set scores its three stages."""
+    scores = []
+    for pairs in sides:
+        reduced = reduced_dims(pairs, options.get("dim")) - {"stage"}
+        own: Options = {**options, "dim": list(reduced)}
+        scores.append(summary(pairs, metrics, **own))
+    joined = xr.concat(
+        scores, "stage", "all", "minimal", "override", join="outer", fill_value={"n": 0}
     )
+    return joined.assign_coords(stage=list(STAGES)).transpose("stage", ...)
 
 
 class _Vintage:
@@ -111,19 +113,24 @@ class _Vintage:
             {*pairs.flags, *sample.rules}, errors="ignore"
         ).copy()
         self._unflagged.variables[pairs.observed].attrs.pop("ancillary_variables", None)
+        self._forecasts: list[xr.Variable] = []  # one for each of its stages
 
-    def only(self, *conditions: xr.Variable) -> Pairs:
+    def add_stage(self, *conditions: xr.Variable) -> None:
         """The accepted pairs that also meet some conditions. The others have no forecast."""
-        name = self.pairs.forecast
-        original = self._unflagged.variables[name]
+        original = self._unflagged.variables[self.pairs.forecast]
         dtype = np.result_type(original.dtype, np.float32)
-        forecast = elementwise(_kept, original, self.accepted, *conditions, dtype=dtype)
-        forecast.attrs = original.attrs
-        return replace(self.pairs, dataset=self._unflagged.assign({name: forecast}))
+        forecast = elementwise(only_where, original, self.accepted, *conditions, dtype=dtype)
+        self._forecasts.append(forecast)
 
+    def _with(self, forecast: xr.Variable) -> xr.Dataset:
+        forecast.attrs = self._unflagged.variables[self.pairs.forecast].attrs
+        return self._unflagged.assign({self.pairs.forecast: forecast})
 
-def _kept(values: np.ndarray, *tests: np.ndarray) -> np.ndarray:
-    return blanked(values, all_of(tests), np.nan)
+    def datasets(self) -> list[xr.Dataset]:
+        return [self._with(forecast) for forecast in self._forecasts]
+
+    def along_stages(self) -> Pairs:
+        return replace(self.pairs, dataset=self._with(stack(self._forecasts, "stage")))
 
 
 def _zero_where_both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -173,29 +180,24 @@ class _Comparison:
             )
         late = _in_units_of(early, late)
         rules = qc if isinstance(qc, dict) and set(qc) == {"realtime", "delayed"} else {}
-        self.early = _Vintage(early, rules.get("realtime", qc))
-        self.late = _Vintage(late, rules.get("delayed", qc))
-        self.forward, self.back = carriers(early, late)
-        self.in_both = self.back(self.late.present, False)  # on the real-time observations
+        first = _Vintage(early, rules.get("realtime", qc))
+        second = _Vintage(late, rules.get("delayed", qc))
+        self.sides, (forward, self.back) = (first, second), carriers(early, late)
+        self.in_both = self.back(second.present, False)  # on the real-time observations
+        first.add_stage()
+        first.add_stage(self.in_both)
+        first.add_stage(self.back(second.accepted, False))
+        second.add_stage(forward(first.accepted, False))
+        second.add_stage(forward(first.present, False))
+        second.add_stage()
         # Delayed mode rewrites the raw flags too, so one such file cannot show real time.
         is_raw = early.variables[early.observed].attrs.get("data_mode") == "raw"
         is_one_file = is_raw and has_delayed_mode is not False
         self.label = "raw against adjusted" if is_one_file else "real time against delayed mode"
 
-    def stages(self) -> list[Pairs]:
-        early, late = self.early, self.late
-        return [
-            early.only(),
-            early.only(self.in_both),
-            early.only(self.back(late.accepted, False)),
-            late.only(self.forward(early.accepted, False)),
-            late.only(self.forward(early.present, False)),
-            late.only(),
-        ]
-
     def flag_changes(self, mask: xr.DataArray | str | None) -> xr.DataArray | None:
         """How many of the observations in both sets went from each flag to each other."""
-        early, late = self.early, self.late
+        early, late = self.sides
         if early.flag is None or late.flag is None:
             return None
         counted = elementwise(_zero_where_both, early.present, self.in_both, dtype=np.float32)

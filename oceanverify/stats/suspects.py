@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from oceanverify.cf.calendars import calendar_of, is_datetime, to_seconds
 from oceanverify.cf.sphere import unit_vectors
 from oceanverify.description import depth_in_metres
 from oceanverify.engine.groups import By
@@ -139,16 +140,10 @@ def _day_numbers(pairs: Scorable) -> xr.Variable:
             "Telling a platform's fault from chance needs the observations' times, and these pairs"
             " have none."
         )
-    times = pairs.coords[name].values
-    if times.dtype.kind == "M":
-        days = np.where(np.isnat(times), np.nan, times.astype("M8[D]").astype(np.int64))
-    elif times.dtype.kind == "O":
-        import cftime
-
-        days = np.floor(cftime.date2num(times, "days since 1970-01-01"))
-    else:
+    if not is_datetime(times := pairs.coords[name]):
         raise ValueError(f"{name!r} must hold dates, to tell one day of a platform from the next.")
-    return xr.Variable(pairs.coords[name].dims, days)
+    dates = times.values
+    return xr.Variable(times.dims, np.floor(to_seconds(dates, calendar_of(dates)) / 86_400))
 
 
 @own_analysis()

@@ -108,6 +108,8 @@ def over_series(
     def on_some(part: Sample) -> Sequence[Cells]:
         return _apply(on_rows, smooth.lines(part, steps), part.kept, outputs)
 
+    if sample.sides is None:  # saved moments are about as large as their series already
+        return on_some(sample)
     turns = math.ceil(size / (LAZY_BYTES_AT_ONCE if sample.is_lazy else BYTES_AT_ONCE))
     return in_turns(sample, [dim for dim in sample.kept if dim != "model"], turns, on_some)
 
