@@ -57,6 +57,17 @@ def test_groups_weights_and_a_rule_for_each_set():
     assert result.n.sel(stage="kept").values.tolist() == [2, 0]
 
 
+def test_models_and_leads_stay_apart_at_every_stage():
+    shifts = xr.DataArray([[0.0, 1], [10, 11]], {"model": ["a", "b"], "lead": [1, 2]})
+    realtime, delayed = (
+        side.assign(forecast=side["forecast"] + shifts)
+        for side in (vintage([1, 3], [5, 5], True), vintage([1, 3], [5, 1], True))
+    )
+    bias = ov.compare_qc(realtime, delayed)["bias"]
+    assert bias.dims == ("stage", "model", "lead")
+    np.testing.assert_allclose(bias, xr.DataArray([2, 2, 1, 1, 1, 1], dims="stage") + shifts)
+
+
 def test_two_snapshots_of_a_float(data):
     levitus = ov.open_dataset(data / "climatology/levitus_climatology.cdf")
 

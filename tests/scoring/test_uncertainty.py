@@ -120,6 +120,7 @@ def test_large_maps_are_taken_in_tiles_and_shared_batches(metric, monkeypatch, n
 
 def test_saved_moments_of_a_large_map_share_batches_as_pairs_do(monkeypatch):
     monkeypatch.setattr(series, "MOST_SEPARATE_STEPS", 0)
+    monkeypatch.setattr(series, "BYTES_AT_ONCE", 3e4)
     pairs = grid()
     saved = pairs.verify.moments(dim=[])
     assert_same(pairs.verify.interval("mae", dim="time"), saved.verify.interval("mae", dim="time"))

@@ -123,13 +123,12 @@ class _Nudged:
         return self.formula(m if m.is_probe else m.with_means_raised(_NUDGE))
 
 
-def batch_numbers(present: Array, runs: Array | None, most: int) -> tuple[Array, Array]:
+def batch_numbers(present: Array, most: int) -> tuple[Array, Array]:
     """For a table of (step, cell): each step's batch or -1, and each cell's count of batches."""
-    from oceanverify.stats.kernels import number_batches  # loads Numba
+    from oceanverify.stats.uncertainty.kernels import number_batches  # loads Numba
 
-    runs = np.arange(len(present)) if runs is None else runs
     numbers, counts = np.empty(present.shape, np.int32), np.empty(present.shape[1], np.int64)
-    number_batches(present.copy("C"), runs.astype(np.int32), most, numbers, counts)
+    number_batches(present.copy("C"), most, numbers, counts)
     return numbers, counts
 
 
@@ -143,13 +142,13 @@ class Batches:
     pull: Array  # (mean or variance, batch, ...): how far each batch draws the total its way
 
     @classmethod
-    def of(cls, rows: Sequence[Array], runs: Array | None, smooth: SmoothMetric) -> "Batches":
-        """From a state's lines, each of shape (step, model, cell). No run of steps is split."""
-        from oceanverify.stats.kernels import pool_batches
+    def of(cls, rows: Sequence[Array], smooth: SmoothMetric) -> "Batches":
+        """From a state's lines, each of shape (step, model, cell)."""
+        from oceanverify.stats.uncertainty.kernels import pool_batches
 
         rows = smooth.as_moments(rows)
         weights, first = rows[int(smooth.contents.setting.weighted)], smooth.totals
-        numbers, count = batch_numbers(np.asarray((weights > 0).any(axis=1)), runs, MOST_BATCHES)
+        numbers, count = batch_numbers(np.asarray((weights > 0).any(axis=1)), MOST_BATCHES)
         (_, models, cells), most = weights.shape, count.max(initial=1)
         total = np.zeros((models, len(rows), cells))
         share = np.zeros((models, most, cells))

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.calendars import is_datetime
-from oceanverify.chunks import is_lazy, load_coordinate
+from oceanverify.chunks import load_coordinate
 from oceanverify.engine.groups import Grouping, grouping
 from oceanverify.engine.passes import in_turns
 from oceanverify.engine.sample import GROUP, Cells, Sample
@@ -76,7 +76,7 @@ def _within_groups(sample: Sample, steps: Grouping, most: int) -> Grouping:
     present = np.zeros((len(steps.groups) + 1, count), bool)
     present[places] = True
     present[-1] = False  # pairs without a time
-    batch = batch_numbers(present, None, most)[0][places]
+    batch = batch_numbers(present, most)[0][places]
     return Grouping(STEP, np.arange(batch.max(initial=0) + 1), step.copy(data=batch))
 
 
@@ -88,7 +88,6 @@ def over_series(
     outputs: int,
 ) -> Sequence[Cells]:
     """`function` of each cell's batches. It returns `outputs` arrays of shape (model, cell)."""
-    stored = _stored_series(sample, steps, smooth.contents.names)
     cells = sample.cells
     if cells * len(steps.groups) > MOST_SEPARATE_STEPS and len(steps.groups) > MOST_BATCHES:
         steps = _within_groups(sample, steps, MOST_BATCHES)
@@ -96,40 +95,18 @@ def over_series(
         steps = _within_groups(sample, steps, len(steps.groups))  # only to save work
     if not len(steps.groups):
         steps = Grouping(STEP, np.arange(1), steps.labels)
-    runs = steps.labels.values if stored else None
 
     def on_rows(rows: Sequence[Array]) -> Sequence[Array]:
-        return function(Batches.of(rows, runs, smooth))
-
-    if stored:
-        return _apply(on_rows, stored, sample.kept, outputs)
-    size = 8 * smooth.contents.lines * len(steps.groups) * cells
+        return function(Batches.of(rows, smooth))
 
     def on_some(part: Sample) -> Sequence[Cells]:
         return _apply(on_rows, smooth.lines(part, steps), part.kept, outputs)
 
     if sample.sides is None:  # saved moments are about as large as their series already
         return on_some(sample)
+    size = 8 * smooth.contents.lines * len(steps.groups) * cells
     turns = math.ceil(size / (LAZY_BYTES_AT_ONCE if sample.is_lazy else BYTES_AT_ONCE))
     return in_turns(sample, [dim for dim in sample.kept if dim != "model"], turns, on_some)
-
-
-def _stored_series(sample: Sample, steps: Grouping, names: list[str]) -> list[Array]:
-    """Moments in memory that are the series already, and so need no pass; else nothing."""
-    source, dims = sample.source, steps.labels.dims
-    if not (
-        sample.sides is None
-        and not sample.variables()
-        and sample.reduced == set(dims)
-        and len(steps.groups)
-        and np.array_equal(steps.labels.values, np.arange(len(steps.groups)))
-    ):
-        return []
-    rows = [source.variables[name] for name in names if name in source.variables]
-    if len(rows) < len(names) or any(r.sizes != source.sizes or is_lazy(r.data) for r in rows):
-        return []
-    order = *dims, *sample.kept
-    return [row.values.transpose(row.get_axis_num(order))[None] for row in rows]
 
 
 def _apply(
