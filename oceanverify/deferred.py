@@ -7,7 +7,7 @@ once, and from then on it is an ordinary array.
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import xarray as xr
@@ -167,6 +167,21 @@ def elementwise(
         operands, dims = [(v.data, v.dims) for v in variables], tuple(sizes)
         return xr.Variable(dims, chunks.elementwise(function, operands, dims, dtype))
     return _deferred(lambda chosen: function(*(part(v, chosen) for v in variables)), sizes, dtype)
+
+
+def all_of(*masks: Array) -> Array:
+    return reduce(np.logical_and, masks)
+
+
+def masked(variable: xr.Variable, keep: Sequence[xr.Variable]) -> xr.Variable:
+    """The values as floats, with NaN wherever one of some masks is false."""
+    dtype = np.result_type(variable.dtype, np.float32)
+    return elementwise(partial(_where_all, dtype), variable, *keep, dtype=dtype)
+
+
+def _where_all(dtype: np.dtype, values: Array, *keep: Array) -> Array:
+    floats = values.astype(dtype, copy=False)
+    return np.where(all_of(*keep), floats, np.nan) if keep else floats
 
 
 def settled(variable: xr.Variable) -> xr.Variable:

@@ -144,7 +144,7 @@ class _Cycle:
     ) -> xr.Variable:
         """A statistic of each pool. A long lazy series is taken a part of the year at a time."""
         count = 1 if not is_chunked(values) else math.ceil(values.size / _VALUES_AT_ONCE)
-        parts = []
+        parts: list[xr.Variable] = []
         for places in np.array_split(range(len(self.pools)), min(count, len(self.pools), 36)):
             steps = np.unique(np.concatenate([self.pools[place] for place in places]))
             steps = steps if len(steps) else np.zeros(1, int)
@@ -155,7 +155,7 @@ class _Cycle:
             if parts:
                 # Neighbouring parts share steps, which wait in memory until both have used them.
                 # So each is made to need a value of the last, and Dask takes them in turn.
-                last = parts[-1][{self.name: 0}].max()
+                last = parts[-1][{self.name: 0}].max(skipna=False)
                 part = elementwise(_after, part, last, dtype=part.dtype)
             parts.append(part)
         pooled = xr.Variable.concat(parts, self.name)

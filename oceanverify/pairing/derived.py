@@ -94,20 +94,22 @@ def _without_parameters(name: Hashable | None) -> Hashable | None:
     return name if (request := request_for(name)) is None else request.name
 
 
+def _ingredients(side: Side, qc: QcRule, label: str) -> Ingredients:
+    if isinstance(side, xr.Dataset):  # it is attached already
+        return Ingredients(side, qc, label)
+    return Ingredients.of(side, qc, label)
+
+
 class Sides:
     """The models and observations of one call of `ov.pair`, after `attach`."""
 
     def __init__(self, plain_pair: PlainPair, models: Models, observation: Side, qc: QcRule):
         """`plain_pair` pairs a variable that every side holds."""
-
-        def ingredients(side: Side, label: str) -> Ingredients:
-            return (Ingredients if isinstance(side, xr.Dataset) else Ingredients.of)(
-                side, qc, label
-            )
-
         self.plain_pair, self.given = plain_pair, [*models.values(), observation]
-        self.models = {label: ingredients(model, "forecast") for label, model in models.items()}
-        self.observed = ingredients(observation, "observations")
+        self.models = {
+            label: _ingredients(model, qc, "forecast") for label, model in models.items()
+        }
+        self.observed = _ingredients(observation, qc, "observations")
         self.sources = [*self.models.values(), self.observed]
 
     def pairs(self, variable: Names, mdt: Topography) -> xr.Dataset:

@@ -177,11 +177,6 @@ class _Visit:
         return self.placed.probes_of(self.row[0]).takes_columns
 
     @property
-    def corner_count(self) -> int:
-        """Of each probe."""
-        return math.prod(len(stencil.weight) for stencil, _ in self[:0].stencils)
-
-    @property
     def counts(self) -> Array:
         """How many values each probe gives, if it takes columns."""
         counts = self.placed.sites.counts
@@ -247,8 +242,11 @@ class _Chunk:
         ]
 
     def _values_each(self, visit: _Visit) -> int:
+        """How many values each probe takes."""
         levels = self.shape[self.sampler.axes[1][0]] if visit.takes_columns else 1
-        return visit.corner_count * self.extra_count * levels
+        return (
+            math.prod(len(own.weight) for own, _ in visit[:0].stencils) * self.extra_count * levels
+        )
 
     def _within(self, dims: Dims, stencil: Stencil) -> tuple[dict[Hashable, Array], Array]:
         """A stencil's positions in this chunk, and its weights, which are zero outside it."""
@@ -270,7 +268,9 @@ class _Chunk:
             np.putmask(sums, is_masked, np.nan)
             in_doubt &= ~is_masked
         if in_doubt.any():
-            self._by_listing(values, visit[in_doubt.any(axis=0)])  # raises, if they are wrong
+            self._by_listing(
+                values, visit[np.flatnonzero(in_doubt.any(axis=0))]
+            )  # raises, if they are wrong
         return sums
 
     def _interpolated(
@@ -317,7 +317,8 @@ class _Chunk:
         )
 
     def _corners(self, visit: _Visit) -> _Corners:
-        weight, positions = np.ones(()), {}  # along the corners of each stencil, and the probes
+        weight = np.ones(())  # along the corners of each stencil, and then the probes
+        positions: dict[Hashable, Array] = {}
         for n, (stencil, targets) in enumerate(visit.stencils):
             shape = (-1, *[1] * (2 - n), len(targets))
             own, own_weight = self._within(self.sampler.axes[n], stencil[targets])

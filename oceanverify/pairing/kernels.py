@@ -118,8 +118,8 @@ def _add(
     """Each weight is the product of two. A missing value spoils a sum only if it has weight."""
     low, high, zero = limits
     for i in range(sums.size):
-        value, weight = np.float64(values[i]), first[i] * second[i]
-        value = value if abs(value) < LARGEST_VALUE else np.nan
+        stored, weight = np.float64(values[i]), first[i] * second[i]
+        value = stored if abs(stored) < LARGEST_VALUE else np.nan
         doubts[i] += weight * ((value < low) | (value > high) | (value == zero))
         sums[i] += weight * (value if weight > 0 else 0.0)
 

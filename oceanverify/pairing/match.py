@@ -11,20 +11,12 @@ import xarray as xr
 from oceanverify import qc
 from oceanverify.cf import units
 from oceanverify.chunks import is_chunked
-from oceanverify.deferred import elementwise, stack, take
+from oceanverify.deferred import all_of, elementwise, stack, take
 from oceanverify.derivation.inputs import QcRule, passing
 from oceanverify.description import Description, description_of, scorable
 from oceanverify.pairing.conversions import as_observed, required_conversion
 from oceanverify.pairing.guard import Guard
-from oceanverify.pairing.resampling import (
-    GAPS,
-    NO_DATE,
-    MaskedField,
-    Method,
-    Resampled,
-    Resampling,
-    all_true,
-)
+from oceanverify.pairing.resampling import GAPS, NO_DATE, MaskedField, Method, Resampled, Resampling
 from oceanverify.pairing.route import route
 from oceanverify.pairing.schedule import with_usual_names
 from oceanverify.pairing.variables import Side
@@ -65,7 +57,7 @@ class Chosen:
         present = (name for name in self.flags if name in coords)
         known = [n for n in present if rule is not None or qc.recognise(n, coords[n].attrs)]
         has_value = elementwise(units.is_present, self.array.variable, dtype=bool)
-        return elementwise(all_true, has_value, *passing(known, coords, rule), dtype=bool)
+        return elementwise(all_of, has_value, *passing(known, coords, rule), dtype=bool)
 
     def refuse_absent_flags(self, rule: QcRule) -> None:
         for name in self.flags:
@@ -160,7 +152,7 @@ def _as_output(variable: xr.Variable) -> xr.Variable:
 
 
 def _not_all(*conditions: Array) -> Array:
-    return ~all_true(*conditions)
+    return ~all_of(*conditions)
 
 
 def _resampled(
@@ -202,7 +194,7 @@ def _land_and_bed(resampled: Resampled, gaps: Mapping[str, xr.Variable]) -> dict
 
 
 def _unexplained(values: Array, *reasons: Array) -> Array:
-    return all_true(np.isnan(values), *(~reason for reason in reasons))
+    return all_of(np.isnan(values), *(~reason for reason in reasons))
 
 
 def side_by_side(matches: Mapping[str | None, Match], observed_dims: tuple[Hashable, ...]) -> Match:
@@ -249,9 +241,8 @@ def side_by_side(matches: Mapping[str | None, Match], observed_dims: tuple[Hasha
     if dated:
         details["init"] = elementwise(_first_known, *dated, dtype=dated[0].dtype)
         if len(dated) > 1 and "lead" not in indexes:  # each may be a different lead of its runs
-            details["init"] = stacked(
-                [m.details.get("init", details["init"]) for m in each], NO_DATE
-            )
+            own_inits = [match.details.get("init", details["init"]) for match in each]
+            details["init"] = stacked(list(own_inits), NO_DATE)
     elif inits:  # in a calendar that has no missing date
         details["init"] = spread(min(inits), inits[min(inits)], None)
     labels = {dim: xr.Variable((dim,), index.values, attrs[dim]) for dim, index in indexes.items()}

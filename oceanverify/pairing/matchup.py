@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,12 +20,14 @@ from oceanverify.pairing.resampling import Method
 
 Array = np.ndarray
 Dims = tuple[Hashable, ...]
+Held = TypeVar("Held")
+Made = TypeVar("Made")
 
 
-class _PerBlock:
+class _PerBlock(Generic[Held]):
     """An object for each block of observations: `held` in memory or, if they are lazy, tasks."""
 
-    def __init__(self, held: Sequence, make_tasks: Callable[[], Lazy]):
+    def __init__(self, held: Sequence[Held], make_tasks: Callable[[], Lazy]):
         self.held, self._make_tasks = held, make_tasks
         self._mapped: dict[Hashable, _PerBlock] = {}
 
@@ -34,22 +36,10 @@ class _PerBlock:
         """Made only if needed, since naming them takes a digest of the coordinates."""
         return self._make_tasks()
 
-    @classmethod
-    def sites(cls, blocks: Blocks, columns: Mapping[str, xr.Variable]) -> "_PerBlock":
-        of_block = partial(Sites.of, tuple(blocks.sizes), {n: c.dims for n, c in columns.items()})
-        given, threads = list(columns.values()), chunks.thread_count()
-        if blocks.are_lazy:
-            return cls((), lambda: gathering.each_block(of_block, *blocks.lazy(given)))
-        sites = chunks.in_threads(lambda parts: of_block(*parts), blocks.split(given), threads)
-        return cls(
-            sites,
-            lambda: gathering.as_tasks(sites, token(chunks.in_threads(token, sites, threads))),
-        )
-
-    def get(self, number: int) -> Any:
+    def get(self, number: int) -> Held:
         return self.held[number] if self.held else gathering.load_block([self.tasks], number)[0]
 
-    def map(self, function: Callable[..., object], *others: "_PerBlock") -> "_PerBlock":
+    def map(self, function: Callable[..., Made], *others: "_PerBlock") -> "_PerBlock[Made]":
         """A function of each object. Other variables and models that ask for it get the same."""
         digest, inputs = token(function), (self, *others)
         if (key := (digest, *others)) not in self._mapped:
@@ -64,6 +54,16 @@ class _PerBlock:
 
             self._mapped[key] = _PerBlock(made, make_tasks)
         return self._mapped[key]
+
+
+def _sites(blocks: Blocks, columns: Mapping[str, xr.Variable]) -> _PerBlock[Sites]:
+    of_block = partial(Sites.of, tuple(blocks.sizes), {n: c.dims for n, c in columns.items()})
+    given, threads = list(columns.values()), chunks.thread_count()
+    if blocks.are_lazy:
+        return _PerBlock((), lambda: gathering.each_block(of_block, *blocks.lazy(given)))
+    sites = chunks.in_threads(lambda parts: of_block(*parts), blocks.split(given), threads)
+    digests = partial(chunks.in_threads, token, sites, threads)
+    return _PerBlock(sites, lambda: gathering.as_tasks(sites, token(digests())))
 
 
 class Matchup:
@@ -81,8 +81,9 @@ class Matchup:
         memo, self._is_lazy = method.memo, method.is_lazy or blocks.are_lazy
         self._blocks, self._columns, self._placer, self._memo = blocks, columns, placer, memo
         key = "sites", tuple(columns), memo.key(*columns.values())
-        sites = memo.once(key, lambda: _PerBlock.sites(blocks, columns))
+        sites = memo.once(key, lambda: _sites(blocks, columns))
         self._placed = sites.map(placer, sites.map(find_cells))
+        self._chunks = list(blocks.chunks.values())
         self._has_leads = bool(placer.schedule and placer.schedule.leads)
         self._leads = max(placer.schedule.leads, 1) if placer.schedule else 1
 
@@ -92,16 +93,16 @@ class Matchup:
 
     def _find_unreached(self) -> str | None:
         """Lazy blocks are read until one shows an overlap, which is nearly always the first."""
-        numbers = list(range(len(self._blocks.shapes)))
+        numbers = list(self._blocks.numbers)
         if self._blocks.are_lazy:
             numbers.sort(key=lambda n: not any(map(len, self._steps_needed[n])))
         has_times = is_covered = has_places = is_inside = False
         for number in numbers:
-            placed: PlacedBlock = self._placed.get(number)
+            placed = self._placed.get(number)
             has_times |= placed.sites.time is not None and not pd.isna(placed.sites.time).all()
             is_covered |= any(steps.found.any() for steps in placed.steps)
-            has_places |= placed.cells.known.any()
-            is_inside |= placed.cells.inside.any()
+            has_places |= bool(placed.cells.known.any())
+            is_inside |= bool(placed.cells.inside.any())
             if is_covered and is_inside:
                 return None
         if has_times and not is_covered:
@@ -114,12 +115,12 @@ class Matchup:
         return self._memo.once(("steps", self._placed), self._find_steps_needed)
 
     def _find_steps_needed(self) -> list[list[Array]]:
-        schedule, numbers = self._placer.schedule, range(len(self._blocks.shapes))
+        schedule, numbers = self._placer.schedule, self._blocks.numbers
         if schedule is None:
             return [[np.zeros(1, int)] for _ in numbers]
         timing = {n: c for n, c in self._columns.items() if n in ("time", "start", "end")}
         summaries = self._blocks.summaries(timing["time"]) if len(timing) == 1 else None
-        sites = _PerBlock.sites(self._blocks, timing)
+        sites = _sites(self._blocks, timing)
 
         def of_block(number: int) -> list[Array]:
             own = summaries[number] if summaries else None
@@ -141,12 +142,11 @@ class Matchup:
         """`function(lead, placed)` for all blocks. Its result has a first axis, for that lead."""
         leads = self._leads if by_lead else 1
         if self._is_lazy:
-            observed = list(self._blocks.chunks.values())
-            data = gathering.from_plans(function, self._placed.tasks, leads, observed, dtype)
-        else:
-            rows = [[function(lead, p).ravel() for p in self._placed.held] for lead in range(leads)]
-            data = np.block(rows).reshape(leads, *self._blocks.sizes.values())
-        return self._labelled(data, (), by_lead)
+            tasks = gathering.from_plans(function, self._placed.tasks, leads, self._chunks, dtype)
+            return self._labelled(tasks, (), by_lead)
+        rows = [[function(lead, p).ravel() for p in self._placed.held] for lead in range(leads)]
+        values = np.block(rows).reshape(leads, *self._blocks.sizes.values())
+        return self._labelled(values, (), by_lead)
 
     def gathered(
         self,
@@ -155,8 +155,8 @@ class Matchup:
         results: int,
         only: Mapping[Hashable, int],
     ) -> list[xr.Variable]:
-        """Each result of a placed block's rows. `only` holds the level, if just one is used."""
-        is_lazy = self._blocks.are_lazy or any(chunks.is_chunked(operand) for operand in operands)
+        """The `results` of the placed blocks. `only` holds the level, if just one is used."""
+        is_lazy = self._blocks.are_lazy or any(map(chunks.is_chunked, operands))
         arrays = (self._lazily if is_lazy else self._in_memory)(sampler, operands, results, only)
         return [self._labelled(array, sampler.extra, by_lead=True) for array in arrays]
 
@@ -168,9 +168,7 @@ class Matchup:
         only: Mapping[Hashable, int],
     ) -> list[Array]:
         whole = {dim: (sampler.sizes[dim],) for dim in sampler.placed}
-        plans: Sequence[Itinerary] = self._placed.map(
-            partial(Itinerary.of, sampler.axes, whole)
-        ).held
+        plans = self._placed.map(partial(Itinerary.of, sampler.axes, whole)).held
         # Sliced first, since xarray may not have read the other levels yet.
         needed = {dim: slice(position, position + 1) for dim, position in only.items()}
         arrays = [operand.isel(needed, missing_dims="ignore").values for operand in operands]
@@ -203,9 +201,9 @@ class Matchup:
         for steps in self._steps_needed if self._blocks.are_lazy else ():
             places = [_possible_places(placed, sampler.axes[0], own, only) for own in steps]
             needs.append({row: places[row[1]] for row in np.ndindex(results, self._leads)})
-        observed = list(self._blocks.chunks.values())
+        tasks, are_known = plans.tasks, not self._blocks.are_lazy
         return gathering.gather_chunks(
-            sampler, named, chunking, plans.tasks, needs, observed, bool(plans.held)
+            sampler, named, chunking, tasks, needs, self._chunks, are_known
         )
 
 

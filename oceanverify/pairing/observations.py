@@ -94,13 +94,13 @@ class Blocks:
         return cls(sizes, chunks | {along: even})
 
     @property
-    def shapes(self) -> list[tuple[int, ...]]:
-        return list(itertools.product(*self.chunks.values()))
+    def numbers(self) -> range:
+        return range(math.prod(map(len, self.chunks.values())))
 
     @property
     def starts(self) -> list[int]:
         """Where each block starts among the flattened observations, and where the last ends."""
-        return [0, *itertools.accumulate(map(math.prod, self.shapes))]
+        return [0, *itertools.accumulate(map(math.prod, itertools.product(*self.chunks.values())))]
 
     def lazy(self, columns: Sequence[xr.Variable]) -> list[Lazy]:
         """Columns as Dask arrays with these blocks."""
@@ -114,14 +114,10 @@ class Blocks:
 
     def split(self, columns: Sequence[xr.Variable]) -> list[list[Array]]:
         """Each block's part of each column, in memory."""
-        loaded = [load_coordinate(column).values for column in columns]
+        loaded = [load_coordinate(column).to_base_variable() for column in columns]
         cuts = (itertools.pairwise([0, *itertools.accumulate(c)]) for c in self.chunks.values())
-        blocks = []
-        for ends in itertools.product(*cuts):
-            at = {dim: slice(*own) for dim, own in zip(self.sizes, ends, strict=True)}
-            named = zip(columns, loaded, strict=True)
-            blocks.append([np.asarray(values[tuple(at[d] for d in c.dims)]) for c, values in named])
-        return blocks
+        boxes = (dict(zip(self.sizes, ends, strict=True)) for ends in itertools.product(*cuts))
+        return [[c[{d: slice(*at[d]) for d in c.dims}].values for c in loaded] for at in boxes]
 
     def flat(self, columns: Sequence[xr.Variable]) -> list[Array]:
         """Whole columns in memory, with one value for each observation."""
@@ -265,7 +261,7 @@ def _by_blocks(
 ) -> Array:
     """The first `site_count` columns tell sites apart, and the very first is the time."""
     arrays, starts = blocks.lazy(columns), blocks.starts
-    numbers = list(only or range(len(starts) - 1))
+    numbers = list(only or blocks.numbers)
     left_out = np.zeros(starts[-1], bool)
 
     def read(number: int, count: int = len(columns)) -> tuple[Array, list[Array]]:

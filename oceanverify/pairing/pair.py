@@ -11,13 +11,13 @@ import xarray as xr
 from oceanverify.cf.units import units_of
 from oceanverify.chunks import is_chunked, with_dims
 from oceanverify.chunks.gathering import with_blanks
-from oceanverify.deferred import elementwise, in_order
+from oceanverify.deferred import in_order, masked
 from oceanverify.derivation.inputs import QcRule
 from oceanverify.description import attach, description_of
 from oceanverify.pairing.derived import Sides
 from oceanverify.pairing.match import Chosen, Match, match_one, side_by_side
 from oceanverify.pairing.observations import repeats
-from oceanverify.pairing.resampling import GAPS, Method, unless
+from oceanverify.pairing.resampling import GAPS, Method
 from oceanverify.pairing.times import TIME_METHODS
 from oceanverify.pairing.variables import Models, Names, Side, choose_variables
 from oceanverify.spelling import typed
@@ -189,7 +189,7 @@ def _pair_stored(
         accepted = partial(observed.accepted, rule)
         repeated = repeats(target, observed.array.variable, accepted, method.memo)
         if repeated is not None:
-            match.values = elementwise(unless, match.values, repeated, dtype=float)
+            match.values = masked(match.values, [~repeated])
             match.gaps["repeated"] = repeated
             match.notes.append(f"{int(repeated.sum())} repeated observations left out")
     return _dataset(match, observed)

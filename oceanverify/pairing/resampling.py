@@ -1,15 +1,14 @@
 """What the routes from a forecast to the observations share."""
 
-import functools
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 import xarray as xr
 
 from oceanverify.chunks import load_coordinate
-from oceanverify.deferred import elementwise
+from oceanverify.deferred import masked
 from oceanverify.description import Description, DescriptionError
 from oceanverify.pairing.guard import Guard
 from oceanverify.pairing.stencil import same_labels
@@ -41,13 +40,13 @@ class Memo:
     """What one call works out once, for all its variables and models."""
 
     def __init__(self) -> None:
-        self._results: dict[Hashable, Any] = {}
+        self._results: dict[Hashable, object] = {}
         self._arrays: list[object] = []  # kept alive, so that no other array takes their ids
 
     def once(self, key: Hashable, make: Callable[[], Result]) -> Result:
         if key not in self._results:
             self._results[key] = make()
-        return self._results[key]
+        return cast(Result, self._results[key])
 
     def key(self, *variables: xr.Variable | None) -> Hashable:
         """Equal for variables that hold the very same arrays."""
@@ -81,11 +80,7 @@ class MaskedField:
     guard: Guard = field(default_factory=Guard)
 
     def masked(self) -> xr.Variable:
-        if not self.masks:
-            return self.values
-        dtype = np.result_type(self.values.dtype, np.float32)
-        kept = functools.partial(_where_all, dtype)
-        return elementwise(kept, self.values, *self.masks, dtype=dtype)
+        return masked(self.values, self.masks) if self.masks else self.values
 
 
 @dataclass(frozen=True)
@@ -118,29 +113,12 @@ class Resampling:
         return self
 
 
-def unless(values: Array, left_out: Array) -> Array:
-    return np.where(left_out, np.nan, values)
-
-
-def all_true(*conditions: Array) -> Array:
-    return functools.reduce(np.logical_and, conditions)
-
-
-def _where_all(dtype: np.dtype, values: Array, *masks: Array) -> Array:
-    return np.where(all_true(*masks), values.astype(dtype, copy=False), np.nan)
-
-
 def span(values: Array | xr.Variable) -> str:
     """A coordinate's range, for a message."""
-    if isinstance(values, xr.Variable):
-        values = load_coordinate(values)
-    values = np.ravel(np.asarray(values))
-    values = values[values == values]
-    if not values.size:
+    values = np.ravel(load_coordinate(values).values if isinstance(values, xr.Variable) else values)
+    if not (values := values[values == values]).size:
         return "nothing"
-    low, high = (
-        np.sort(values)[[0, -1]] if values.dtype.kind in "SU" else (values.min(), values.max())
-    )
+    low, high = np.sort(values)[[0, -1]]
     if values.dtype.kind == "M":
         low, high = np.datetime_as_string([low, high], "m")
     elif values.dtype.kind == "f":

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import xarray as xr
 
-from oceanverify.deferred import elementwise, take
+from oceanverify.deferred import elementwise, masked, take
 from oceanverify.description import Description
 from oceanverify.pairing import placement, wet
 from oceanverify.pairing.gather import Sampler
@@ -26,7 +26,6 @@ from oceanverify.pairing.resampling import (
     kept_dims,
     label_positions,
     outside_domain,
-    unless,
 )
 from oceanverify.pairing.schedule import Schedule, are_dated
 from oceanverify.pairing.stencil import Axis
@@ -116,9 +115,8 @@ class _PointRoute:
         if space == "wet" and self.method.at_sea:
             self.notes.append(f"linear over wet corners, else the nearest wet cell {within}")
             return wet.WetCells.of(source, self.method.at_sea(), locate), tuple(locate.sizes)
-        return partial(placement.cells_around, partial(locate, nearest=space == "nearest")), tuple(
-            locate.sizes
-        )
+        around = partial(locate, nearest=space == "nearest")
+        return partial(placement.cells_around, around), tuple(locate.sizes)
 
     def _in_depth(self) -> tuple[Levels | None, xr.Variable | None]:
         """The forecast's levels and, if it is a surface field, the observations that are below."""
@@ -176,7 +174,7 @@ class _PointRoute:
         results = [self._by_label(result) for result in results]
         values = results[0]
         if self.below_top is not None:
-            values = elementwise(unless, values, self.below_top, dtype=float)
+            values = masked(values, [~self.below_top])
         return Resampled(values, results[-1], coords)
 
     def _by_label(self, values: xr.Variable) -> xr.Variable:

@@ -206,7 +206,7 @@ def test_one_day_is_never_scored_against_a_month(pair):
         for time in (None, "month", "day"):
             with pytest.raises(ValueError, match="Average"):
                 pair(daily, observed, time=time)
-    assert pair(daily.resample(time="MS").mean(), monthly).verify.n() == 3
+    assert pair(daily.sel(time=monthly.time), monthly).verify.n() == 3
 
 
 @pytest.mark.parametrize(

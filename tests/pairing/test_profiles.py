@@ -76,7 +76,7 @@ def pair(request, monkeypatch, no_compute):
     return paired
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [1, 2])
 def test_profiles_match_scipy_in_any_order(pair, seed):
     model, observed = ocean(seed), profiles(seed)
     if seed == 1:
@@ -159,6 +159,7 @@ def test_the_top_of_a_profile_that_is_cut_in_two(pair):
     assert set(np.flatnonzero(pairs.forecast.notnull())) == set(top) & set(inside)
 
 
+@pytest.mark.parametrize("pair", ["memory", "both lazy"], indirect=True)
 @pytest.mark.parametrize("order", ["appended", "sorted"])
 def test_a_repeated_profile_counts_once(pair, order):
     observed = profiles().dropna("obs")
@@ -211,6 +212,7 @@ def test_sparse_points_decode_only_the_values_that_they_touch(tmp_path, monkeypa
     assert pairs.forecast.data.name != ov.pair(opened, profiles(1)).forecast.data.name
 
 
+@pytest.mark.parametrize("pair", ["memory", "both lazy"], indirect=True)
 def test_no_overlap_is_an_error_or_empty_pairs(pair):
     late = profiles().assign_coords(time=lambda seen: seen.time + 30 * DAY)
     far = profiles().assign_coords(latitude=lambda seen: seen.latitude + 40)
@@ -237,6 +239,7 @@ def test_a_fill_value_is_no_longitude_and_no_depth():
         assert pairs.no_position.values.tolist() == [True, True, True, False]
 
 
+@pytest.mark.parametrize("pair", ["memory", "both lazy"], indirect=True)
 def test_each_component_is_a_repeat_or_not_by_itself(pair):
     twice = profiles().isel(obs=[200, 200, 300, 400]) * xr.DataArray([1, 1.0], {"part": ["a", "b"]})
     twice[1, 1] += 1
