@@ -71,7 +71,7 @@ _OTHER_NUMBERS = (
     r"time|date|year|month|week|day|hour|iter|step|run|cycle|exp|sim|model|version|member|ens"
     r"|face|tile|region|basin|band|quantile|thresh|crs|ref|res|radius|^d[xy]$|(^|_)(id|n|t)$"
 )
-_BOUNDS = r".*_(bnds|bounds|edges|vertices)|(bounds|vertices)_.*"
+BOUNDS_NAMES = r".*_(bnds|bounds|edges|vertices)|(bounds|vertices)_.*"
 
 
 class Claim(NamedTuple):
@@ -126,7 +126,7 @@ def _claim_from_labels(
     """Cached by all that it reads, so it cannot go stale."""
     facts = _Facts(name.lower(), dtype, *shape, *(label.strip() for label in labels))
     facts = facts._replace(long_name=facts.long_name.lower(), positive=facts.positive.lower())
-    return facts, None if re.fullmatch(_BOUNDS, facts.name) else _claim(facts)
+    return facts, None if re.fullmatch(BOUNDS_NAMES, facts.name) else _claim(facts)
 
 
 def _claim(facts: _Facts) -> Claim | None:

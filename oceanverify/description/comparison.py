@@ -12,6 +12,7 @@ from oceanverify.cf.quantity_table import Quantity, are_comparable, depth_in_lab
 from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.cf.units import find_conversion, is_temperature
 from oceanverify.description.attaching import is_static
+from oceanverify.description.axes import BOUNDS_NAMES
 from oceanverify.description.evidence import DescriptionError
 from oceanverify.description.mesh import is_mesh_table
 from oceanverify.description.resolved import Description
@@ -42,7 +43,8 @@ def scorable(dataset: xr.Dataset) -> dict[Hashable, Quantity | None]:
         if name in dataset.coords and not (quantity and quantity.family == "sea_level"):
             continue
         is_grid = is_static(name, attrs) or is_mesh_table(name, attrs, variable.shape)
-        if not is_grid and not qc.is_flag(name, attrs):
+        is_bounds = re.fullmatch(BOUNDS_NAMES, str(name).lower())
+        if not (is_grid or is_bounds or qc.is_flag(name, attrs)):
             found[name] = quantity
     return found
 

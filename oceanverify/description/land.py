@@ -1,7 +1,7 @@
 """Which of a variable's cells are land, and the check for land that nothing marks."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,7 @@ Array = np.ndarray
 _FEW = 0.04  # zeros, as a share of a map's other values
 
 
-@dataclass(frozen=True)
-class Land:
+class Land(NamedTuple):
     """The masks on a variable's own points. It is `unmarked` if zeros in it could be land."""
 
     masks: tuple[Hashable, ...]

@@ -3,8 +3,7 @@
 import functools
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -29,8 +28,7 @@ CRS_CODES = ("epsg_code", "EPSG_code", "epsg", "proj_crs_code")
 _SAME_PLACE = 1e-4  # degrees: the rounding of float32
 
 
-@dataclass(frozen=True)
-class Position:
+class Position(NamedTuple):
     """The coordinates that place a variable, by name."""
 
     layout: Layout

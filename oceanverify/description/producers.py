@@ -6,26 +6,26 @@ Their land masks are listed in `cf.masks`, and their names for quantities in `cf
 import functools
 import re
 from collections.abc import Collection, Hashable, Mapping
-from dataclasses import dataclass, field
+from typing import NamedTuple, Never
 
 from oceanverify.cf.masks import is_land_mask
 from oceanverify.cf.quantity_table import quantity_of
 from oceanverify.cf.units import Attributes
 
 Conventions = Mapping[str, Mapping[str, str]]  # a pattern of names, and attributes for them
+_NONE: Mapping[str, Never] = {}
 
 
-@dataclass(frozen=True)
-class Producer:
+class Producer(NamedTuple):
     """A model, known by a word in the global attributes or by a name that only it uses."""
 
     name: str
     signature: str  # a pattern for the global attributes in `_SIGNED`
     own_names: str  # a pattern for the names of variables and dimensions
-    implies: Conventions = field(default_factory=dict)  # where the file says nothing usable
-    overrules: Conventions = field(default_factory=dict)  # whatever the file says
+    implies: Conventions = _NONE  # where the file says nothing usable
+    overrules: Conventions = _NONE  # whatever the file says
     # Terms of the levels that may stand in global attributes, and the dimension of each.
-    global_terms: Mapping[str, str | None] = field(default_factory=dict)
+    global_terms: Mapping[str, str | None] = _NONE
 
     def conventions_for(self, name: str, attrs: Attributes) -> dict[str, str]:
         """The attributes to write on a variable, given those that it has."""

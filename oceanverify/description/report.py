@@ -201,6 +201,8 @@ def _position(described: Description, _: xr.DataArray) -> tuple[str, str]:
 
 def _vertical(described: Description, _: xr.DataArray) -> tuple[str, str]:
     if (vertical := described.vertical) is None:
+        if not described.layer and UNKNOWN in described.roles.values():
+            return "none, unless an unknown dimension is the vertical", "no depth coordinate"
         layers = {"floor": "the sea floor", "column": "the whole column"}
         return layers.get(str(described.layer), "the surface"), "no depth coordinate"
     if vertical.kind == "formula":

@@ -241,12 +241,13 @@ class Description:
 
     def unplaced(self) -> DescriptionError:
         """The error for positions that have no place on Earth."""
-        position = self.position
-        names = [name for name in (position.x, position.y) if name] if position else []
+        x, y = (self.position.x, self.position.y) if self.position else (None, None)
+        named = f" If they are degrees, use {self.whose.declare(longitude=x, latitude=y)}."
         return DescriptionError(
-            f"The positions {', '.join(map(repr, names))} of {self.whose} are not latitudes and"
-            " longitudes, and no usable grid_mapping places them on Earth. Pass the whole Dataset,"
-            f" or give their system and units, as in {self.whose.declare(crs='EPSG:32631')}."
+            f"The positions {', '.join(repr(name) for name in (x, y) if name)} of {self.whose} are"
+            " not latitudes and longitudes, and no usable grid_mapping places them on Earth. Pass"
+            " the whole Dataset, or give their system and units, as in"
+            f" {self.whose.declare(crs='EPSG:32631')}.{named if is_named(y, 'latitude') else ''}"
         )
 
     @cached_property

@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,7 @@ Code = int | float | str
 Attrs = Attributes | Mapping[str, object]
 
 
-@dataclass(frozen=True)
-class Scheme:
+class Scheme(NamedTuple):
     """What a scheme accepts, and the patterns that give it away."""
 
     name: str
