@@ -154,9 +154,11 @@ def _claim_of_numbers(facts: _Facts, by_standard: str | None, by_name: str | Non
             return Claim(by_standard, Rank.PRODUCER, f"{facts.producer}'s true positions")
         kind = "init" if by_name == "init" else by_standard
         return Claim(kind, Rank.CF, f"standard_name {facts.standard_name}")
-    if by_units := _first_match(_DEGREE_UNITS, facts.units.lower()):
-        if by_name in ("x", "y") or "rotated" in facts.long_name:
-            return Claim("y" if by_units == "latitude" else "x", Rank.NAME, "a rotated axis")
+    by_units = _first_match(_DEGREE_UNITS, facts.units.lower())
+    is_rotated = by_name in ("x", "y") or "rotated" in facts.long_name
+    if is_rotated and (angle := by_units or by_name) in DEGREES:
+        return Claim("y" if angle == "latitude" else "x", Rank.NAME, "a rotated axis")
+    if by_units:
         return Claim(by_units, Rank.CF, f"units {facts.units}")
     if vertical := _claim_of_levels(facts, by_standard == "depth", by_name == "depth"):
         return vertical

@@ -50,6 +50,18 @@ def test_metres_are_no_latitudes():
         description_of(field(lat=[5e6, 6e6], lon=[1e5, 2e5])).position  # noqa: B018
 
 
+@pytest.mark.parametrize("units", ["degrees", "degrees_north"])
+def test_a_rotated_latitude_is_no_latitude(units):
+    rotated = "lat", LAT, {"units": units, "long_name": "latitude in rotated pole grid"}
+    assert not description_of(field(lat=rotated)).position.is_on_earth
+
+
+def test_the_first_level_of_getm_is_not_the_surface():
+    dataset = field(level=[1.0], lat=LAT, lon=LON).to_dataset()
+    assert described(dataset, "a").vertical is None
+    assert described(dataset.assign(vert_cord=1), "a").vertical.kind == "layers"
+
+
 def test_every_dimension_has_a_role():
     a = field(
         start_date=STARTS,
