@@ -72,8 +72,8 @@ def performance(
         line.set_data(np.atleast_1d(1 - part["far"]), np.atleast_1d(part["pod"]))
         drawn.append(line)
     if "threshold" in table.dims:
-        names, points = map(label_of, table["threshold"].values), np.asarray(drawn[0].get_xydata())
-        for name, xy in zip(names, points, strict=True):
+        points = np.asarray(drawn[0].get_xydata())
+        for name, xy in zip(map(label_of, table["threshold"].values), points, strict=True):
             ax.annotate(name, xy, (-5, 3), textcoords="offset points", ha="right", size="x-small")
     success, detection = np.meshgrid(*[np.linspace(0.005, 1, 200)] * 2)
     csi = 1 / (1 / success + 1 / detection - 1)

@@ -84,16 +84,9 @@ def map(
         As in matplotlib. By default the colours span the central 98% of the scores, and diverge
         about zero for a bias.
     """
-    return score_map(
-        _by_place(source, Request.parse(metric), resolution, options),
-        ax,
-        land=None if land is None else _land_of(land),
-        coastlines=coastlines,
-        projection=projection,
-        cmap=cmap,
-        vmin=vmin,
-        vmax=vmax,
-    )
+    score = _by_place(source, Request.parse(metric), resolution, options)
+    land = None if land is None else _land_of(land)
+    return score_map(score, ax, land, coastlines, projection, cmap, vmin, vmax)
 
 
 def _by_place(
@@ -217,7 +210,6 @@ def ice_edge(
 def score_map(
     score: xr.DataArray,
     ax: Axes | None = None,
-    *,
     land: xr.DataArray | None = None,
     coastlines: bool = True,
     projection: ProjectionName | None = None,

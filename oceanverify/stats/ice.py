@@ -13,7 +13,7 @@ from oceanverify.description import measure_kind
 from oceanverify.engine.blocks import Block
 from oceanverify.engine.moments import Moments, Summed
 from oceanverify.engine.sample import Sample
-from oceanverify.stats.maps import Grid, grid_of, has_grid
+from oceanverify.stats.maps import Grid, each_map, grid_of, has_grid
 from oceanverify.stats.table import analysis, metric, ratio
 
 Array = np.ndarray
@@ -98,9 +98,7 @@ def _maps(block: Block, *arrays: Array) -> Iterator[tuple[float, list[Array]]]:
     weights = np.ones(())
     if block.constants["weighs_maps"] and block.weights is not None:
         weights = block.weights
-    whole = [np.broadcast_to(each, block.shape) for each in (weights, *arrays)]
-    for index in np.ndindex(block.shape[: len(block.shape) - block.whole]):
-        weight, *parts = (each[index] for each in whole)
+    for weight, *parts in each_map(block, weights, *arrays):
         yield weight.flat[0], parts
 
 

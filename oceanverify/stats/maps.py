@@ -1,6 +1,6 @@
 """The rows and columns of the pairs' grid, for scores that need each cell's neighbours."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +8,7 @@ import xarray as xr
 
 from oceanverify.cf.sphere import seam_overlap, wrap_longitude
 from oceanverify.description import Description
+from oceanverify.engine.blocks import Block
 
 Array = np.ndarray
 _LARGEST_JUMP = 3  # times the spacing beside it
@@ -59,6 +60,13 @@ def _dims(observed: Description) -> tuple[Hashable, Hashable] | None:
     if position.layout == "regular" and position.is_on_earth:
         return observed.dims_of("latitude")[0], observed.dims_of("longitude")[0]
     return position.dims[0], position.dims[1]
+
+
+def each_map(block: Block, *arrays: Array) -> Iterator[list[Array]]:
+    """For each map of a block, its part of some arrays."""
+    whole = [np.broadcast_to(each, block.shape) for each in arrays]
+    for index in np.ndindex(block.shape[: len(block.shape) - block.whole]):
+        yield [each[index] for each in whole]
 
 
 def positions(observed: Description, dims: tuple[Hashable, ...]) -> tuple[Array, Array]:

@@ -10,7 +10,7 @@ from oceanverify.engine.blocks import Block
 from oceanverify.engine.moments import Moments
 from oceanverify.engine.sample import Sample
 from oceanverify.stats.events import Threshold, Thresholded
-from oceanverify.stats.maps import Grid, grid_of
+from oceanverify.stats.maps import Grid, each_map, grid_of
 from oceanverify.stats.table import NONE, metric, ratio
 
 Array = np.ndarray
@@ -63,14 +63,10 @@ class Fractions(Thresholded):
         (forecast, forecast_limits), (observation, observed_limits) = (
             self.against(side, block) for side in (block.forecast, block.observation)
         )
-        weights = block.scored_weights()
-        is_event = np.less if self.below else np.greater_equal
-        cells = block.cells()
-        for index in np.ndindex(block.shape[:-2]):
-            f, o, valid, weight, cell = (
-                np.broadcast_to(each, block.shape)[index][:, grid.columns]
-                for each in (forecast, observation, block.valid(), weights, cells)
-            )
+        is_event, cells = np.less if self.below else np.greater_equal, block.cells()
+        arrays = forecast, observation, block.valid(), block.scored_weights(), cells
+        for parts in each_map(block, *arrays):
+            f, o, valid, weight, cell = (each[:, grid.columns] for each in parts)
             layers = np.empty((1 + 2 * len(forecast_limits), *valid.shape), bool)
             layers[0] = valid
             is_event(f, forecast_limits[:, None, None], out=layers[1::2])

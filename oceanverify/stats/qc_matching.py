@@ -167,9 +167,8 @@ def _hour_key(times: Array) -> Array:
 
 def _between_chunks(source: _Chunks, target: _Chunks) -> Carry:
     dim, matches = target.dim, []
-    for i, (near, alike) in enumerate(
-        zip(target.beside(source), target.beside(target), strict=True)
-    ):
+    neighbours = zip(target.beside(source), target.beside(target), strict=True)
+    for i, (near, alike) in enumerate(neighbours):
         # Repeats are matched in order, so those in earlier chunks of the target count too.
         near, so_far = near or [0], [j for j in alike if j < i] + [i]
         columns = [source.joined(column, near, _OTHER) for column in source.columns]

@@ -58,7 +58,8 @@ def compare_qc(
         raise ValueError("Stages under separately fitted transforms cannot be compared; give λ.")
     comparison = _Comparison(realtime, delayed, options.pop("qc", None))
     metrics = metrics if metrics is None or isinstance(metrics, str) else list(metrics)
-    sides, options = [side.along_stages() for side in comparison.sides], {**options, "qc": False}
+    sides = [side.with_forecast(stack(own, "stage")) for side, own in comparison.stages.items()]
+    options["qc"] = False
     result = _by_stage(sides, metrics, options)
     is_pooled = options.get("by") is None and options.get("dim") is None
     if is_pooled and all("platform" in s.coords and s.coords["platform"].ndim for s in sides):
@@ -67,7 +68,7 @@ def compare_qc(
         result = result.assign(changed)
     if (changes := comparison.flag_changes(options.get("mask"))) is not None:
         result["flag_changes"] = changes
-    applied = (side.rules_text for side in comparison.sides)
+    applied = (side.rules_text for side in comparison.stages)
     result.attrs |= {"comparison": comparison.label, "qc": ", then ".join(dict.fromkeys(applied))}
     if not result.chunks and qc_findings.can_explain(result):
         result.attrs["findings"] = qc_findings.explain_qc(result)
@@ -76,7 +77,8 @@ def compare_qc(
 
 def stages(realtime: xr.Dataset, delayed: xr.Dataset, qc: QC = None) -> dict[str, xr.Dataset]:
     """The pairs of each stage, with QC applied and the flags dropped."""
-    each = (own for side in _Comparison(realtime, delayed, qc).sides for own in side.datasets())
+    sides = _Comparison(realtime, delayed, qc).stages.items()
+    each = (side.with_forecast(forecast).dataset for side, own in sides for forecast in own)
     return dict(zip(STAGES, each, strict=True))
 
 
@@ -109,28 +111,20 @@ class _Vintage:
             if rule.erased:  # blanked by QC is rejected, not withdrawn
                 erased = elementwise(Rule(rule.erased).passes, flag, dtype=bool)
                 self.present = elementwise(np.logical_or, self.present, erased, dtype=bool)
-        self._unflagged = pairs.dataset.drop_vars(
-            {*pairs.flags, *sample.rules}, errors="ignore"
-        ).copy()
+        flags = {*pairs.flags, *sample.rules}
+        self._unflagged = pairs.dataset.drop_vars(flags, errors="ignore").copy()
         self._unflagged.variables[pairs.observed].attrs.pop("ancillary_variables", None)
-        self._forecasts: list[xr.Variable] = []  # one for each of its stages
 
-    def add_stage(self, *conditions: xr.Variable) -> None:
-        """The accepted pairs that also meet some conditions. The others have no forecast."""
-        original = self._unflagged.variables[self.pairs.forecast]
-        dtype = np.result_type(original.dtype, np.float32)
-        forecast = elementwise(only_where, original, self.accepted, *conditions, dtype=dtype)
-        self._forecasts.append(forecast)
+    def only(self, *conditions: xr.Variable) -> xr.Variable:
+        """The forecast of the accepted pairs that also meet some conditions; NaN elsewhere."""
+        forecast = self.pairs.variables[self.pairs.forecast]
+        dtype = np.result_type(forecast.dtype, np.float32)
+        return elementwise(only_where, forecast, self.accepted, *conditions, dtype=dtype)
 
-    def _with(self, forecast: xr.Variable) -> xr.Dataset:
+    def with_forecast(self, forecast: xr.Variable) -> Pairs:
+        """The pairs without their flags, and with a forecast from `only`."""
         forecast.attrs = self._unflagged.variables[self.pairs.forecast].attrs
-        return self._unflagged.assign({self.pairs.forecast: forecast})
-
-    def datasets(self) -> list[xr.Dataset]:
-        return [self._with(forecast) for forecast in self._forecasts]
-
-    def along_stages(self) -> Pairs:
-        return replace(self.pairs, dataset=self._with(stack(self._forecasts, "stage")))
+        return replace(self.pairs, dataset=self._unflagged.assign({self.pairs.forecast: forecast}))
 
 
 def _zero_where_both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -139,10 +133,8 @@ def _zero_where_both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def _in_units_of(other: Pairs, pairs: Pairs) -> Pairs:
     """In the same units, a threshold or a mean is the same at every stage."""
-    own, wanted = (
-        {**s.variables[s.observed].attrs, "units": s.units or ""} for s in (pairs, other)
-    )
-    scale, offset = conversion_between(own, wanted)
+    attrs = ({**s.variables[s.observed].attrs, "units": s.units or ""} for s in (pairs, other))
+    scale, offset = conversion_between(*attrs)
     if (scale, offset) == (1, 0):
         return pairs
     to_other = partial(convert, scale=scale, offset=0 if pairs.observation is None else offset)
@@ -182,14 +174,14 @@ class _Comparison:
         rules = qc if isinstance(qc, dict) and set(qc) == {"realtime", "delayed"} else {}
         first = _Vintage(early, rules.get("realtime", qc))
         second = _Vintage(late, rules.get("delayed", qc))
-        self.sides, (forward, self.back) = (first, second), carriers(early, late)
+        forward, self.back = carriers(early, late)
         self.in_both = self.back(second.present, False)  # on the real-time observations
-        first.add_stage()
-        first.add_stage(self.in_both)
-        first.add_stage(self.back(second.accepted, False))
-        second.add_stage(forward(first.accepted, False))
-        second.add_stage(forward(first.present, False))
-        second.add_stage()
+        kept = self.back(second.accepted, False)
+        was_accepted, was_present = (forward(v, False) for v in (first.accepted, first.present))
+        self.stages = {  # each set's three forecasts, in the order of `STAGES`
+            first: [first.only(), first.only(self.in_both), first.only(kept)],
+            second: [second.only(was_accepted), second.only(was_present), second.only()],
+        }
         # Delayed mode rewrites the raw flags too, so one such file cannot show real time.
         is_raw = early.variables[early.observed].attrs.get("data_mode") == "raw"
         is_one_file = is_raw and has_delayed_mode is not False
@@ -197,7 +189,7 @@ class _Comparison:
 
     def flag_changes(self, mask: xr.DataArray | str | None) -> xr.DataArray | None:
         """How many of the observations in both sets went from each flag to each other."""
-        early, late = self.sides
+        early, late = self.stages
         if early.flag is None or late.flag is None:
             return None
         counted = elementwise(_zero_where_both, early.present, self.in_both, dtype=np.float32)
@@ -215,6 +207,5 @@ class _Comparison:
         if isinstance(mask, str):
             mask = early.pairs.dataset[mask]
         changes = summary(Pairs(table, "error", None), ["n"], by=listing, qc=False, mask=mask)["n"]
-        return changes.reset_coords(drop=True).assign_attrs(
-            long_name="Observations by their flag in each set"
-        )
+        changes.attrs["long_name"] = "Observations by their flag in each set"
+        return changes.reset_coords(drop=True)
