@@ -6,7 +6,7 @@ between parts whose periods overlap. Only the visits that share one are then hel
 
 import tempfile
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -123,17 +123,14 @@ class RepeatSearch:
         of_argo = {number for number, survey in enumerate(self._surveys) if survey.is_argo}
         shared_places = self._of_places.shared(overlapping)
         shared_visits = self._of_visits.shared({*overlapping, *of_argo})
+        # Where there are depths, a shared place alone makes no suspect.
         shared = shared_places | shared_visits
         numbers = [n for n in sorted(shared) if n in shared_visits or self._of_visits.lacks(n)]
         suspects = ahead(lambda n: Suspects.of(read(n), shared[n]), numbers, threads)
         repeats = dict(zip(numbers, find_repeats(list(suspects)), strict=True))
-        return [
-            (
-                PartSurvey(s.period, s.are_distinct and n not in shared_places),
-                repeats.get(n, Repeats()),
-            )
-            for n, s in enumerate(self._surveys)
-        ]
+        for number in shared_places:
+            self._surveys[number] = replace(self._surveys[number], are_distinct=False)
+        return [(survey, repeats.get(n, Repeats())) for n, survey in enumerate(self._surveys)]
 
 
 def _overlapping(periods: list[TimeRange | None]) -> Mapping[int, TimeRange]:

@@ -27,14 +27,14 @@ MOST_IN_MEMORY = 2**22
 MOST_THREADS = 8
 """Each holds a part in memory."""
 MOST_EXAMPLES = 100
+"""Of parts, before they are joined into one."""
 
 
 def gather(opened: Iterator[OpenPart], is_lazy: bool | None) -> xr.Dataset:
     """Without `is_lazy`, the number of points decides."""
     first = next(opened)
     threads = CONCURRENT_REQUESTS if first.part.is_remote else min(thread_count(), MOST_THREADS)
-    search, parts, counts, examples = RepeatSearch(), [], [], []
-    held: list[Points] = []
+    search, parts, counts, examples, held, total = RepeatSearch(), [], [], [], [], 0
     for part, points, survey, keys in ahead(_read, chain([first], opened), threads):
         search.add(survey, keys)
         parts.append(part)
@@ -42,20 +42,21 @@ def gather(opened: Iterator[OpenPart], is_lazy: bool | None) -> xr.Dataset:
         examples.append(points.example())
         if len(examples) > MOST_EXAMPLES:
             examples = [join(examples).example()]
-        if is_lazy is None and sum(counts) > MOST_IN_MEMORY:
-            is_lazy = True
-        held = [] if is_lazy else [*held, points]
+        held.append(points)
+        total += points.count
+        if total and (total > MOST_IN_MEMORY if is_lazy is None else is_lazy):
+            held.clear()
     example = join(examples).example()
     found = search.finish(held.__getitem__ if held else lambda n: parts[n].read(), threads)
     known = [_KnownPart(p, count, *own) for p, count, own in zip(parts, counts, found, strict=True)]
 
-    if is_lazy and any(counts):
-        dataset = _as_dataset(example, _lazy_arrays(known, example))
-    else:
-        kept = [each.repeats.removed_from(p) for each, p in zip(known, held, strict=False)]
-        columns, names = _JoinedParts(kept or [example], example), _column_names(example)
-        arrays = in_threads(columns.__getitem__, names, threads)
+    if held:
+        kept = [each.repeats.removed_from(p) for each, p in zip(known, held, strict=True)]
+        names = _column_names(example)
+        arrays = in_threads(_JoinedParts(kept, example).__getitem__, names, threads)
         dataset = _as_dataset(example, dict(zip(names, arrays, strict=True)))
+    else:
+        dataset = _as_dataset(example, _lazy_arrays(known, example))
     if dropped := sum(each.repeats.dropped.size for each in known):
         dataset.attrs["dropped_repeats"] = dropped
     return dataset

@@ -16,9 +16,8 @@ from oceanverify.io.storage.times import counts_from_date
 from oceanverify.io.tables.columns import Column, parse_columns
 from oceanverify.io.tables.layout import Layout, axis_of, find_layout, plain
 from oceanverify.io.tables.producers import PRODUCERS
-from oceanverify.io.tables.times import TimeColumns, find_times, looks_like_dates
+from oceanverify.io.tables.times import TimeColumns, find_times, is_clock, looks_like_dates
 from oceanverify.io.tables.values import (
-    CLOCK,
     HEMISPHERES,
     is_numeric,
     read_numbers,
@@ -116,7 +115,7 @@ def _holds_numbers(column: Column) -> bool:
         return True
     if is_flag(column.name, {}):
         return bool(column.cells.str.fullmatch(FLAG_CODE).all())
-    is_text = _is_label(column.name) or re.fullmatch(CLOCK, column.first) or not is_numeric(column)
+    is_text = _is_label(column.name) or is_clock(column) or not is_numeric(column)
     return not (is_text or looks_like_dates(column))
 
 
@@ -177,7 +176,7 @@ def _gaps(numbers: np.ndarray, possible: Range | None, is_counted: bool) -> np.n
     gaps = np.zeros(numbers.shape, bool)
     low, high = np.fmin.reduce(numbers, initial=0), np.fmax.reduce(numbers, initial=0)
     shapes = GAP_SHAPES[(low <= GAP_SHAPES) & (high >= GAP_SHAPES)]
-    if not shapes.size:
+    if not shapes.size:  # and so nothing huge either
         return gaps
     huge = pd.unique(numbers[np.abs(numbers) >= HUGE] if max(high, -low) >= HUGE else numbers[:0])
     suspects = pd.unique(numbers[np.isin(numbers, shapes)])
@@ -189,8 +188,8 @@ def _gaps(numbers: np.ndarray, possible: Range | None, is_counted: bool) -> np.n
     for suspect in suspects:
         held = numbers == suspect
         if possible and not possible[0] <= suspect <= possible[1]:
-            # So many would be taken for a sign of the wrong units.
-            is_gap = not is_counted or abs(suspect) >= HUGE or _is_common(held, others)
+            # Scoring would take a fifth of impossible values for a sign of the wrong units.
+            is_gap = not is_counted or abs(suspect) >= HUGE or 4 * held.sum() > others.size
         elif suspect <= -999:
             is_gap = _stands_out(suspect, held, others)
         elif possible or not others.size:
@@ -201,10 +200,6 @@ def _gaps(numbers: np.ndarray, possible: Range | None, is_counted: bool) -> np.n
         if is_gap:
             gaps |= held
     return gaps
-
-
-def _is_common(held: np.ndarray, others: np.ndarray) -> bool:
-    return bool(4 * held.sum() > others.size)
 
 
 def _stands_out(suspect: float, held: np.ndarray, others: np.ndarray) -> bool:

@@ -106,7 +106,7 @@ class TimeColumns:
             )
         times = read_dates(self.day[0]) if len(self.day) == 1 else _from_parts(self.day, decimal)
         for part, column in self.clock.items():
-            if _is_clock(column):
+            if is_clock(column):
                 seconds = read_clock(column)
             else:
                 seconds = CLOCK_PARTS[part].seconds * _read_part(column, part, decimal)
@@ -117,11 +117,11 @@ class TimeColumns:
 def find_times(columns: list[Column]) -> list[TimeColumns]:
     """The best candidates for the time of the observations. More than one is a tie."""
     parts = by_part({column.name: column for column in columns})
-    named_clocks = [c for c in columns if c.axis == "time" and _is_clock(c)]
+    named_clocks = [c for c in columns if c.axis == "time" and is_clock(c)]
     clock = {part: parts[part] for part in CLOCK_PARTS if part in parts and "hour" in parts}
     if named_clocks:
         clock = {"hour": min(named_clocks, key=lambda column: bool(stated_zone(column)))}
-    elif clock and _is_clock(clock["hour"]):
+    elif clock and is_clock(clock["hour"]):
         clock = {"hour": clock["hour"]}
     times = [
         TimeColumns([column], clock if _takes(column, clock) else {})
@@ -147,7 +147,7 @@ def looks_like_dates(column: Column) -> bool:
     return bool(re.match(DATE, column.first))
 
 
-def _is_clock(column: Column) -> bool:
+def is_clock(column: Column) -> bool:
     return not column.is_numbers and bool(re.fullmatch(CLOCK, column.first))
 
 
@@ -168,7 +168,7 @@ def _takes(column: Column, clock: dict[str, Column]) -> bool:
     """Whether a time of day belongs with these dates. Spreadsheets write a bare one as 00:00."""
     if not clock or column.axis != "time" or counts_from_date({"units": column.units}):
         return False
-    is_midnight = _is_clock(clock["hour"]) and re.search(r"[ T]0?0:00(:00)?$", column.first)
+    is_midnight = is_clock(clock["hour"]) and re.search(r"[ T]0?0:00(:00)?$", column.first)
     return _is_bare_date(column) or bool(is_midnight and _are_midnights(read_dates(column)))
 
 
@@ -197,7 +197,7 @@ def _refuse_other_clocks(columns: list[Column]) -> None:
     """Every observation would be put at midnight."""
     for column in columns:
         is_time = column.axis == "time" and column.first and not looks_like_dates(column)
-        if is_time or _is_clock(column):
+        if is_time or is_clock(column):
             raise ValueError(
                 f"{column.layout.path}: the dates have no time of day, and {column.name!r} looks"
                 " like one. If it is, name it 'time' and write it as 18:30, in UTC; otherwise give"
