@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import cached_property, partial
 
 import numpy as np
 import xarray as xr
 
 from oceanverify import qc as quality
 from oceanverify.cf import units
-from oceanverify.deferred import elementwise
+from oceanverify.deferred import elementwise, masked
 from oceanverify.description import (
     QUANTITIES,
     Description,
@@ -98,10 +98,7 @@ class Ingredient:
         if with_qc:
             keep += passing(self.flags, self.dataset.variables, self.qc)
         variable = self.variable.to_base_variable()
-        dtype = np.result_type(variable.dtype, np.float32)
-        if not keep and dtype == variable.dtype:
-            return variable
-        return elementwise(partial(_where_all, dtype), variable, *keep, dtype=dtype)
+        return masked(variable, keep) if keep or variable.dtype not in ("f4", "f8") else variable
 
     def usable(self, unit: str | None = None, with_qc: bool = True) -> xr.Variable:
         """`masked`, and also without impossible values, in a unit."""
@@ -125,15 +122,6 @@ class Ingredient:
         angles = values * radians
         sine, cosine = (mean(elementwise(f, angles, dtype=angles.dtype)) for f in (np.sin, np.cos))
         return elementwise(np.arctan2, sine, cosine, dtype=sine.dtype) % (2 * np.pi) / radians
-
-
-def _where_all(dtype: np.dtype, values: Array, *keep: Array) -> Array:
-    floats = values.astype(dtype, copy=False)
-    return np.where(all_of(*keep), floats, np.nan) if keep else floats
-
-
-def all_of(*masks: Array) -> Array:
-    return reduce(np.logical_and, masks)
 
 
 def _without_land_zeros(name: Hashable, label: str, values: Array) -> Array:

@@ -9,10 +9,10 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.sphere import distance_between, position_of
-from oceanverify.deferred import elementwise
+from oceanverify.deferred import all_of, elementwise
 from oceanverify.derivation.geometry import StructuredGrid, X, Y, typical
 from oceanverify.derivation.groups import apply_along
-from oceanverify.derivation.inputs import Ingredient, all_of, derived, labelled, without_flags
+from oceanverify.derivation.inputs import Ingredient, derived, labelled, without_flags
 from oceanverify.description import axis_kind
 from oceanverify.description.axes import DEGREES
 from oceanverify.description.evidence import renamed_dims

@@ -100,7 +100,7 @@ PRODUCERS = (
                       "(timeMonthly_avg_)?zMid": _UP | {"axis": "Z"}}),
     Producer("D-Flow FM", r"D-Flow FM", r"[mM]esh2d_(s1|waterdepth)",
              implies={"[mM]esh2d_waterdepth": _named("sea_floor_depth_below_sea_surface")}),
-    Producer("GETM", r"\bGETM\b", r"vert_cord", implies={"level": {"positive": "up"}}),
+    Producer("GETM", r"\bGETM\b", r"vert_cord", implies={"level": _UP | {"units": "level"}}),
     Producer("POM", r"\b(sb)?POM\b", r"fsm", implies={"mask|fsm": _named("sea_binary_mask")}),
     Producer("ADCIRC", r"ADCIRC", r"adcirc_mesh", implies={"zeta(_max)?": _HEIGHT}),
     Producer("WAVEWATCH III", r"WAVEWATCH", r"efth|MAPSTA", overrules={"dpt": _BED}),
