@@ -44,7 +44,7 @@ class BlockMaker:
         sides = sample.sides
         self.prepares = [(len(each.variables), each.prepare) for each in sample.operands()]
         self.group_sizes = [len(each.groups) for each in sample.groupings]
-        self.weighted = sample.weighting is not None
+        self.weighted, self.pairs = sample.weighting is not None, math.prod(sample.sizes.values())
         self.gates = [(each.reason, each.lowest, each.span) for each in sample.all_filters()]
         self.gaps = [each.reason for each in sample.gaps]
         self.extras_by_group = {n: GROUP in each.values.dims for n, each in sample.extras.items()}
@@ -98,7 +98,7 @@ class BlockMaker:
             block = edit(block if block.unedited else block.checked())
         return block
 
-    def cutter(self, sources: Sources, dims: tuple[Hashable, ...]) -> Cutter:
+    def _cutter(self, sources: Sources, dims: tuple[Hashable, ...]) -> Cutter:
         """How the checks go through a chunk, whose values they see as they are."""
         frame = Placement(dims=dims, shape=_shape_of(sources, len(dims)), kept=(False,) * len(dims))
         maker, order = copy.copy(self), range(len(dims))
@@ -118,18 +118,19 @@ class BlockMaker:
 
         return cut
 
-    def judge(self, sources: Sources, dims: tuple[Hashable, ...], pairs: int) -> Judge:
-        """What a block calls when it meets impossible values. It looks at the whole chunk, once.
+    def check_first(self, sources: Sources, dims: tuple[Hashable, ...]) -> None:
+        if self.checks and (self.checks.may_be_fractions or self.checks.map_dims):
+            self.checks.of_first_chunk(self._cutter(sources, dims))
 
-        `pairs` is the size of the whole sample.
-        """
+    def judge(self, sources: Sources, dims: tuple[Hashable, ...]) -> Judge:
+        """What a block calls when it meets impossible values. It reads the whole chunk, once."""
         is_judged = False
 
         def judge() -> None:
             nonlocal is_judged
             if self.checks and not is_judged:
-                is_all = math.prod(_shape_of(sources, len(dims))) == pairs
-                self.checks.judge(self.cutter(sources, dims), is_all)
+                is_all = math.prod(_shape_of(sources, len(dims))) == self.pairs
+                self.checks.judge(self._cutter(sources, dims), is_all)
                 is_judged = True
 
         return judge
@@ -249,8 +250,8 @@ class Job(Generic[Taken]):
         outputs = self._empty_outputs(frame)
         if not self.groups or not cutting.of_cells:
             return outputs
-        self._check_first(sources)
-        judge = self._judge(sources)
+        self.maker.check_first(sources, self.dims)
+        judge = self.maker.judge(sources, self.dims)
 
         def added(cells: Cut, steps: Sequence[Cut]) -> Array:
             values = self.state.empty(self.groups * _size(cells))
@@ -284,8 +285,9 @@ class Job(Generic[Taken]):
         renumber = np.full(self.groups + 1, -1, np.int32)
         renumber[groups] = np.arange(len(groups))
         if is_first:
-            self._check_first(chunks[0])
-        each = [(c, Cutting(self._frame_of(c), order, most), self._judge(c)) for c in chunks]
+            self.maker.check_first(chunks[0], self.dims)
+        judges = [self.maker.judge(chunk, self.dims) for chunk in chunks]
+        cuttings = [Cutting(self._frame_of(chunk), order, most) for chunk in chunks]
         partial = dict(earlier)
         for number, cells in enumerate(plan.of_cells if groups else ()):
             width = _size(cells) * (1 if by_group else self.groups)
@@ -296,7 +298,7 @@ class Job(Generic[Taken]):
                 values = np.hstack([self.state.empty(width) if b is None else b for b in before])
             blocks: Iterator[Taken] = itertools.chain.from_iterable(
                 self._blocks(sources, cutting, cells, cutting.of_steps, judge)
-                for sources, cutting, judge in each
+                for sources, cutting, judge in zip(chunks, cuttings, judges, strict=True)
             )
             if by_group:
                 blocks = (replace(block, labels=renumber[block.labels]) for block in blocks)
@@ -396,14 +398,6 @@ class Job(Generic[Taken]):
     def _write(self, targets: Sequence[Array], values: Array) -> None:
         for target, found in zip(targets, self.state.finish(values), strict=True):
             target[...] = found.reshape(target.shape)
-
-    def _check_first(self, sources: Sources) -> None:
-        checks = self.maker.checks
-        if checks and (checks.may_be_fractions or checks.map_dims):
-            checks.of_first_chunk(self.maker.cutter(sources, self.dims))
-
-    def _judge(self, sources: Sources) -> Judge:
-        return self.maker.judge(sources, self.dims, math.prod(self.shape))
 
 
 def _memory_order(source: Sliceable, ndim: int) -> list[int]:

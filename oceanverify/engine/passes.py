@@ -365,7 +365,7 @@ def _on_block(function: Callable[[Block], Array], maker: BlockMaker, *arrays: Ar
     if maker.members:
         arrays = *arrays[: -maker.members], np.stack(arrays[-maker.members :])
     frame = Placement(dims=tuple(range(len(shape))), shape=shape, kept=(True,) * len(shape))
-    block = maker.block(arrays, frame, maker.judge(arrays, frame.dims, 0))
+    block = maker.block(arrays, frame, maker.judge(arrays, frame.dims))
     assert isinstance(block, Block)
     with np.errstate(invalid="ignore"):
         return function(block)
