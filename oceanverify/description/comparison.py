@@ -27,6 +27,7 @@ _WAYS = {
     "to": r"\b(towards?|going to|to which|to direction)\b|\(to\)",
 }
 _ALONG_GRID = r"(^|_)[xy]_(velocity|wind)$"
+_STATISTICS = r":\s*(maximum|minimum|range|standard_deviation|variance)\b"
 _CONVERSIONS: dict[str, Conversion] = {"temperature": "temperature", "salinity": "salinity"}
 _MEAN_SEA_LEVEL = r"l?msl|mean[ _]sea[ _]level"
 
@@ -58,6 +59,7 @@ def conversion_needed(forecast: Description, observed: Description) -> Conversio
         _refuse_doubtful_units(side, other)
         _refuse_depth_in_labels(side, other)
         _refuse_doubtful_bearing(side, other)
+        _refuse_other_statistic(side, other)
         if _needs_turning(side, other):
             return "rotation"
     if own is None or wanted is None:
@@ -91,6 +93,22 @@ def _refuse_depth_in_labels(side: Description, other: Description) -> None:
             f"The labels of {side.whose} put it at {depth:g} m, but it has no depth coordinate."
             f" Give it one, with .assign_coords(depth={depth:g}); or, if it is at the surface, say"
             f" what it is with {side.whose.declare(quantity={side.name: quantity.name})}."
+        )
+
+
+def _refuse_other_statistic(side: Description, other: Description) -> None:
+    """A day's maximum, or its standard deviation, keeps the standard name of what it is of."""
+    own, theirs = (
+        re.findall(_STATISTICS, str(each.attrs.get("cell_methods"))) for each in (side, other)
+    )
+    is_declared = any("declared" in each.attrs for each in (side, other))
+    if is_declared or side.quantity is None or other.quantity is None:
+        return
+    if own and own != theirs and own[0] not in side.quantity.name:
+        raise DescriptionError(
+            f"By its cell_methods, {side.whose} is a {own[0].replace('_', ' ')}, and {other.whose}"
+            " is not. Choose another with variable=, or, if they are alike after all, say so with"
+            f" {side.whose.declare(quantity={side.name: side.quantity.name})}."
         )
 
 

@@ -646,3 +646,15 @@ def test_a_file_dated_only_by_its_start_does_not_stand_for_all_times(tmp_path):
         ov.pair(model, _at_36_west("2020-01-01"))
     analysis = ov.declare(model, time="forecast_reference_time")
     assert_allclose(ov.pair(analysis, _at_36_west("1999-01-01")).forecast, [19])
+
+
+@pytest.mark.parametrize("method", ["time: maximum", "area: mean time: standard_deviation"])
+def test_an_extreme_or_a_spread_pairs_only_with_its_like(method):
+    attrs = {"standard_name": "sea_surface_temperature", "units": "degC"}
+    plain = xr.DataArray([[10.0, 11], [12, 13]], {"lat": [0, 1], "lon": [0, 1]}, None, "sst", attrs)
+    other = plain.assign_attrs(cell_methods=method)
+    assert ov.pair(other, other).verify.rmse() == 0
+    for sides in ((plain, other), (other, plain)):
+        with pytest.raises(ov.DescriptionError, match="By its cell_methods"):
+            ov.pair(*sides)
+    assert ov.pair(ov.declare(other, quantity={"sst": "temperature"}), plain).verify.rmse() == 0
