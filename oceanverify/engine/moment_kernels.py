@@ -188,11 +188,15 @@ def _totals_across(
 def _series_across(
     means: Array, variances: Array, scratch: Array, weights: Arrays | None, absolute: bool
 ) -> None:
-    """Add the staged rows to means and variances. An empty cell's shift is one of its values."""
+    """Add the staged rows to means and variances."""
+    is_first = False
     for i in range(means.size):
-        before, mean, variance = scratch[_BEFORE + i], means[i], variances[i]
-        largest = _largest_in_column(scratch, i, weights, absolute)
-        shift = mean if before > 0 else largest
+        is_first |= (scratch[_BEFORE + i] == 0) & (scratch[_INVERSE + i] < np.inf)
+    for i in range(means.size if is_first else 0):  # an empty cell's shift is one of its values
+        mean, largest = means[i], _largest_in_column(scratch, i, weights, absolute)
+        means[i] = (mean if scratch[_BEFORE + i] > 0 else largest) + 0.0  # never a masked store
+    for i in range(means.size):
+        before, shift, variance = scratch[_BEFORE + i], means[i], variances[i]
         sums = _departures(scratch, (i, DEPTH, _PITCH), weights, absolute, shift)
         means[i], variances[i] = _updated(shift, variance, before, scratch[_INVERSE + i], sums)
 
