@@ -12,7 +12,7 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
@@ -22,17 +22,20 @@ import xarray as xr
 from oceanverify import __version__
 from oceanverify.batch import REVISION
 from oceanverify.batch.bundles import Bundle
+from oceanverify.batch.computing import Datasets
 from oceanverify.batch.config import Config
 from oceanverify.batch.history import History, Standing
 from oceanverify.batch.integrity import DamageError
 from oceanverify.batch.store import Key
 from oceanverify.batch.tables import NETCDF_ONLY, tables_of
+from oceanverify.batch.workers import Workers
 from oceanverify.report import write_report
 from oceanverify.report.drafts import flush, make_folder, replacing
 from oceanverify.report.manifest import FORMAT, MANIFEST, PAGE, Entry, Manifest, Note, read_manifest
 from oceanverify.report.tidy import write_csv, write_netcdf
 from oceanverify.verification import OBSERVED
 
+Finished = tuple[History, Standing]  # a case, with what the store now holds of it
 _DRAFT, _READY, _PREVIOUS = ".draft", ".ready", ".previous"
 _LIBRARIES = ("numpy", "xarray", "dask", "numba", "scipy", "pandas", "netCDF4", "gsw")
 _SHOWN = ("scores", "counts", "stages")  # on the terminal
@@ -68,17 +71,10 @@ class Secrets:
         return Note(period=note.period, message=self.hidden(note.message), files=files)
 
 
-@dataclass
-class Published:
-    manifest: Manifest
-    report: Path | None = None
-    tables: dict[str, dict[str, xr.Dataset]] = field(default_factory=dict)  # the main ones
-
-
 def write_results(
-    config: Config, cases: list[tuple[History, Standing]], obstacles: dict[str, str], report: bool
-) -> Published:
-    """`obstacles` say, by case, why a trial found nothing to pair."""
+    config: Config, cases: list[Finished], obstacles: dict[str, str], report: bool
+) -> tuple[Manifest, dict[str, Datasets]]:
+    """The manifest, and each case's small tables. `obstacles` say, why a trial paired nothing."""
     results, draft = config.results, config.results / _DRAFT
     finish_publishing(results)
     shutil.rmtree(draft, ignore_errors=True)
@@ -93,23 +89,16 @@ def write_results(
         revision=REVISION,
         cases=[],
     )
-    published, secrets = Published(manifest), Secrets(config)
-    small: dict[str, xr.Dataset] = {}  # tables that the report need not read again, by path
     try:
-        for history, standing in cases:
-            whole = _merged(history, standing)
-            entry = _entry(history, standing, whole, obstacles.get(history.plan.name), secrets)
-            manifest.cases.append(entry)
-            shown = published.tables[entry.name] = {}
-            for name, table in tables_of(history.plan.recipe, whole.states) if entry.scored else ():
-                _write_table(draft / entry.name, name, table, manifest, list(standing.outdated))
-                shown |= {name: table} if name in _SHOWN else {}
-                small |= {entry.tables[name]: table} if table.nbytes < _SMALL_BYTES else {}
+        tables = _write_cases(config, manifest, cases, obstacles)
         manifest.complete = all(entry.complete for entry in manifest.cases)
         with replacing(draft / MANIFEST) as path:
             path.write_text(manifest.model_dump_json(indent=1), encoding="utf-8")
         if report:
-            published.report = results / write_report(draft, small).name
+            by_path = {
+                e.tables[n]: own for e in manifest.cases for n, own in tables[e.name].items()
+            }
+            write_report(draft, by_path)
         _refuse_to_replace_inputs(results, draft, [history for history, _ in cases])
         make_folder(draft / _PREVIOUS)
         for entry in manifest.cases:
@@ -118,7 +107,35 @@ def write_results(
     finally:
         shutil.rmtree(draft, ignore_errors=True)
     finish_publishing(results)
-    return published
+    return manifest, tables
+
+
+def _write_cases(
+    config: Config, manifest: Manifest, cases: list[Finished], obstacles: dict[str, str]
+) -> dict[str, Datasets]:
+    """Write the tables of several cases at once, and enter the cases in the manifest."""
+    write = partial(_write_case, config.results / _DRAFT, manifest, Secrets(config), obstacles)
+    here = Workers(config, config.execution.local().model_copy(update={"kind": "auto"}))
+    written = {}
+    for (history, _), outcome in here.map(write, cases, lambda case: [case], is_light=True):
+        if isinstance(outcome, Exception):
+            raise outcome
+        written[history.plan.name] = outcome
+    manifest.cases = [written[history.plan.name][0] for history, _ in cases]
+    return {name: tables for name, (_, tables) in written.items()}
+
+
+def _write_case(
+    draft: Path, manifest: Manifest, secrets: Secrets, obstacles: dict[str, str], case: Finished
+) -> tuple[Entry, Datasets]:
+    """A case's entry, and those of its tables that the terminal and the report can have at hand."""
+    history, standing = case
+    whole, small = _merged(history, standing), {}
+    entry = _entry(history, standing, whole, obstacles.get(history.plan.name), secrets)
+    for name, table in tables_of(history.plan.recipe, whole.states) if entry.scored else ():
+        _write_table(draft, entry, name, table, manifest, list(standing.outdated))
+        small |= {name: table} if name in _SHOWN or table.nbytes < _SMALL_BYTES else {}
+    return entry, small
 
 
 def _merged(history: History, standing: Standing) -> Bundle:
@@ -182,10 +199,10 @@ def _periods_in(key: Key, step: str) -> int:
 
 
 def _write_table(
-    folder: Path, name: str, table: xr.Dataset, manifest: Manifest, outdated: list[Key]
+    draft: Path, entry: Entry, name: str, table: xr.Dataset, manifest: Manifest, outdated: list[Key]
 ) -> None:
-    """Write a table of the manifest's last case, marked with what it lacks."""
-    entry = manifest.cases[-1]
+    """Write a table, marked with what it lacks, and enter it in its case's entry."""
+    folder = draft / entry.name
     attrs = {
         "title": manifest.title,
         "case": entry.name,

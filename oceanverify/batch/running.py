@@ -20,7 +20,7 @@ from oceanverify.batch.results import Secrets, finish_publishing, write_results
 from oceanverify.batch.store import Key, Store
 from oceanverify.batch.surveying import Surveyor
 from oceanverify.batch.workers import Progress, Workers, dask_threads, in_words
-from oceanverify.report.manifest import Manifest, Note
+from oceanverify.report.manifest import PAGE, Manifest, Note
 from oceanverify.spelling import spelled_as
 from oceanverify.verification.patterns import shown
 
@@ -54,7 +54,7 @@ class Outcome:
     pending: int = 0  # periods that other runs have yet to finish
     manifest: Manifest | None = None  # None while some are pending
     report: Path | None = None
-    tables: dict[str, Datasets] = field(default_factory=dict)  # the main ones, by case
+    tables: dict[str, Datasets] = field(default_factory=dict)  # the small ones, by case
 
 
 class Checked(NamedTuple):
@@ -76,7 +76,7 @@ def _quietly(what: str, done: int, total: int) -> None:
 def check(config: Config, progress: Progress = _quietly) -> list[Checked]:
     """What a run would do. Nothing is written."""
     store, secrets = Store(config.results / STORE, writes=False), Secrets(config)
-    workers = Workers(config.execution.local(), config.folder, store.root)
+    workers = Workers(config, config.execution.local())
     with spelled_as("config"), dask_threads(1), workers:
         this, checked = _Run(config, store, Shard(), progress, workers), []
         for history in this.histories:
@@ -98,7 +98,7 @@ def run(
     store = Store(config.results / STORE, writes=True)
     with store.lock():
         finish_publishing(config.results)
-    workers = Workers(config.execution, config.folder, store.root / "logs")
+    workers = Workers(config, config.execution)
     # Workers are forked only from a process that has started no threads.
     with spelled_as("config"), dask_threads(1), workers:
         this = _Run(config, store, shard or Shard(), progress, workers)
@@ -186,9 +186,10 @@ class _Run:
             cases.append((history, standing))
         if outcome.pending:
             return outcome
-        published = write_results(self.config, cases, self.obstacles, report)
-        failed = {entry.name: entry.failed for entry in published.manifest.cases}
-        return replace(outcome, failed=failed, **vars(published))
+        manifest, outcome.tables = write_results(self.config, cases, self.obstacles, report)
+        outcome.failed = {entry.name: entry.failed for entry in manifest.cases}
+        outcome.manifest, outcome.report = manifest, self.config.results / PAGE if report else None
+        return outcome
 
     def _failure(self, history: History, period: Period, secrets: Secrets) -> Note | None:
         """Why a period is not in the store, if this run or another has tried it."""

@@ -20,6 +20,7 @@ import dask.config
 import dask.local
 import dask.threaded
 
+from oceanverify.batch.config import STORE, Config
 from oceanverify.batch.execution import QUEUES, Execution
 
 if TYPE_CHECKING:
@@ -39,9 +40,10 @@ _serial_settings: list[dask.config.set] = []
 class Workers(ExitStack):
     """A cluster starts when it is first needed, so a run with nothing to do submits no job."""
 
-    def __init__(self, execution: Execution, folder: Path, logs: Path):
+    def __init__(self, config: Config, execution: Execution):
         super().__init__()
-        self.execution, self._folder, self._logs = execution, folder, logs
+        self.execution, self._folder = execution, config.folder
+        self._logs = config.results / STORE / "logs"
 
     @cached_property
     def count(self) -> int:
