@@ -22,24 +22,20 @@ from oceanverify.verification.patterns import Pattern, shown
 _COMPARED = 16  # files, to tell whether a new path holds a known archive
 
 
-@dataclass
-class Known:
+class Known(NamedTuple):
     """The last version of a file that was seen."""
 
     date: str | None  # in its name
     version: str
     stamp: Stamp
-    is_settled: bool = False  # whether the same stamp proves the same version
-    holdings: dict[str, Holdings] = field(default_factory=dict)  # for each way of reading it
+    is_settled: bool  # whether the same stamp proves the same version
+    holdings: dict[str, Holdings]  # for each way of reading it
 
     @classmethod
     def from_json(cls, row: Json) -> Self:
         date, version, stamp, is_settled, holdings = row
         holdings = {reading: Holdings(*each) for reading, each in holdings.items()}
         return cls(date, version, Stamp(*stamp), is_settled, holdings)
-
-    def as_json(self) -> Json:
-        return [self.date, self.version, self.stamp, self.is_settled, self.holdings]
 
 
 @dataclass
@@ -54,9 +50,9 @@ class Archive:
     old_roots: list[str] = field(default_factory=list)  # its folders in a store of format 1
     files: dict[str, Known] = field(default_factory=dict)  # by `file_name`
 
-    def as_json(self) -> Json:
-        files = {name: known.as_json() for name, known in self.files.items()}
-        return [self.name, self.places, self.old_roots, files]
+
+def _as_rows(archives: Iterable[Archive]) -> Json:
+    return [[own.name, own.places, own.old_roots, own.files] for own in archives]
 
 
 def file_name(path: str, root: str) -> str:
@@ -87,7 +83,7 @@ class Catalogue:
         self.has_changed = False
 
     def as_json(self) -> Json:
-        return {"archives": [own.as_json() for own in self.archives.values()], "fixed": self._fixed}
+        return {"archives": _as_rows(self.archives.values()), "fixed": self._fixed}
 
     def absorb(self, saved: Json) -> None:
         """Add what another run, or a period's record, knows and this catalogue does not."""
@@ -106,7 +102,7 @@ class Catalogue:
             part = parts.setdefault(whole.name, replace(whole, files={}))
             if file.date and (known := self.known(file)):
                 part.files[file.name] = known
-        return {"archives": [part.as_json() for part in parts.values()]}
+        return {"archives": _as_rows(parts.values())}
 
     def fixed_version(self, path: str, storage_options: Mapping[str, object]) -> str:
         """The digest of a file that every period depends on."""

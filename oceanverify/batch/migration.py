@@ -81,12 +81,9 @@ class OldStore:
         for path, (file, holdings) in self._files.items():
             if (found := pattern.split(path)) is not None:
                 root, date = found
-                known = Known(
-                    None if date is None else str(date),
-                    file.version,
-                    Stamp(file.size, file.modified),
-                    holdings={"format 1": holdings} if holdings else {},
-                )
+                day = None if date is None else str(date)
+                held = {"format 1": holdings} if holdings else {}
+                known = Known(day, file.version, Stamp(file.size, file.modified), False, held)
                 by_root.setdefault(root, {})[file_name(path, root)] = known
         for root in _roots_of(pattern, folder, by_root, present):
             archive.old_roots.append(digest(root))
@@ -192,7 +189,7 @@ def _has_settings(path: Path, recipe: Recipe, runs: list[str]) -> bool:
                 for role, own in old["observations"].items()
             },
             models={
-                name: Model.model_validate(own | _files_of(recipe.models[name]))
+                name: Model.model_validate(own | {"files": recipe.models[name].files or None})
                 for name, own in old["models"].items()
             },
             scored=old["scored"],
@@ -207,10 +204,6 @@ def _has_settings(path: Path, recipe: Recipe, runs: list[str]) -> bool:
         )
     except _DAMAGE:
         return False
-
-
-def _files_of(model: Model) -> dict[str, list[str]]:
-    return {"files": model.files} if model.files else {}
 
 
 def _days_of(name: str, inputs: dict[str, list[_OldFile]]) -> tuple[str, str]:

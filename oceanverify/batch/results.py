@@ -130,7 +130,7 @@ def _write_case(
 ) -> tuple[Entry, Datasets]:
     """A case's entry, and those of its tables that the terminal and the report can have at hand."""
     history, standing = case
-    whole, small = _merged(history, standing), {}
+    whole, small = _merged(history, standing), Datasets()
     entry = _entry(history, standing, whole, obstacles.get(history.plan.name), secrets)
     for name, table in tables_of(history.plan.recipe, whole.states) if entry.scored else ():
         _write_table(draft, entry, name, table, manifest, list(standing.outdated))

@@ -91,7 +91,8 @@ def states_of(
 
 def _requests_to_store(recipe: Recipe) -> list[Request]:
     """The default ones add nothing, except for directions, whose bias has moments of its own."""
-    return distinct([*recipe.stored_requests, *recipe.case.default_requests])
+    defaults = [request for request in recipe.case.default_requests if request.is_mergeable]
+    return distinct([*recipe.stored_requests, *defaults])
 
 
 def _moments(recipe: Recipe, name: str, view: View) -> xr.Dataset:
