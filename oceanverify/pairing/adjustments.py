@@ -133,10 +133,8 @@ def remove_offset(pairs: xr.Dataset, by: By = None, *, qc: QcRule = None) -> xr.
     if grouped:
         flat = [key.set_dims(grouped).values.ravel() for key in keys]
         numbers = group_numbers(flat, len(flat[0]))
-        share = partial(_group_totals, numbers, len(grouped))
-        total, count = (
-            apply_along(share, [v], list(grouped), grouped, float) for v in (total, count)
-        )
+        totals, dims = partial(_group_totals, numbers, len(grouped)), list(grouped)
+        total, count = (apply_along(totals, [v], dims, grouped, float) for v in (total, count))
     # A group with no pair keeps its forecast, so that it is still counted for the right reason.
     offset = total / count.clip(min=1)
     note = "mean error removed" + (f" for each {by}" if keys else "")
@@ -178,17 +176,10 @@ def remove_drift(pairs: xr.Dataset, by: By = None, *, qc: QcRule = None) -> xr.D
     if any(key.dims != (dim,) for key in keys):
         raise ValueError(f"remove_drift groups only by coordinates along {dim!r}, unlike {by!r}.")
     starts = load_coordinate(runs)
-    run = starts.copy(
-        data=group_numbers([starts.values.ravel()], starts.size).reshape(starts.shape)
-    )
-    groups = group_numbers([key.values for key in keys], size)
-    drift = apply_along(
-        partial(_mean_of_other_runs, groups),
-        [errors, run.set_dims({**run.sizes, dim: size})],
-        [dim],
-        {dim: size},
-        float,
-    )
+    numbers = group_numbers([starts.values.ravel()], starts.size).reshape(starts.shape)
+    run = xr.Variable(starts.dims, numbers).set_dims({**starts.sizes, dim: size})
+    of_others = partial(_mean_of_other_runs, group_numbers([key.values for key in keys], size))
+    drift = apply_along(of_others, [errors, run], [dim], {dim: size}, float)
     note = "drift removed by lead, leaving each run out of its own"
     return sides.replaced(note, forecast=pairs["forecast"].variable - drift)
 
@@ -325,6 +316,5 @@ def _mean_coordinate(groups: Groups, variable: xr.Variable) -> xr.Variable:
     later = (groups.mean(seconds) - groups.first(seconds)).fillna(0).values
     durations = np.round(later * 1e3).astype("m8[ms]")
     first = groups.first(variable)
-    return first.copy(
-        data=first.values + durations.astype(object if first.dtype == object else "m8[ms]")
-    )
+    durations = durations.astype(object) if first.dtype == object else durations
+    return first.copy(data=first.values + durations)

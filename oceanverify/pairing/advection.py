@@ -16,14 +16,14 @@ from oceanverify.cf.sphere import (
     position_of,
     unit_vectors,
 )
-from oceanverify.chunks import in_threads, load_coordinate, thread_count
+from oceanverify.chunks import in_threads, thread_count
 from oceanverify.derivation.currents import components
 from oceanverify.derivation.geometry import HOLE
 from oceanverify.derivation.inputs import Ingredients
 from oceanverify.description import Description, description_of
 from oceanverify.pairing.horizontal import locator, points_of
 from oceanverify.pairing.stencil import are_outsized
-from oceanverify.pairing.times import GAP
+from oceanverify.pairing.times import GAP, Times
 from oceanverify.spelling import typed
 
 Array = np.ndarray
@@ -133,9 +133,8 @@ def _axis(ticks: Array, index: Array) -> tuple[Array, Array, Array, Array]:
     inverse = np.where(is_hole, np.nan, 1 / widths)
     # A particle that starts on the grid's very edge must be inside it, whatever the rounding.
     ticks = ticks + 1e-9 * (np.append(is_hole, True).astype(int) - np.append(True, is_hole))
-    even = np.linspace(
-        ticks[0], ticks[-1], min(int(np.ptp(ticks) / np.median(widths) + 1.5), 10**6)
-    )
+    count = min(int(np.ptp(ticks) / np.median(widths) + 1.5), 10**6)
+    even = np.linspace(ticks[0], ticks[-1], count)
     # Unsigned, which spares the kernel a test for negative indices at each of its many reads.
     return ticks, index.astype(np.uint32), inverse, np.searchsorted(ticks[1:-1], even, "right")
 
@@ -180,6 +179,7 @@ class Flow:
         between_steps = lengths[np.diff(self.steps) != 0]
         # Runs often thin out at long leads, so a step is a gap only if both neighbours are shorter.
         is_gap = are_outsized(lengths, GAP) & (len(between_steps) > 2)
+        longest = float(np.clip(self.grid.spacing / _BRISK, SHORTEST_STEP, LONGEST_STEP))
         for k, end in enumerate(self.seconds[1:]):
             while len(moving := order[((now < end) & (day <= days) & (fate == AFLOAT))[order]]):
                 if is_gap[k]:
@@ -189,12 +189,8 @@ class Flow:
                 next_day = starts[moving] + DAY * day[moving]
                 until = np.minimum(next_day, end)
                 is_held = self.steps[k] == self.steps[k + 1]
-                move = partial(
-                    _runge_kutta,
-                    partial(self.grid.rates, loaded[self.steps[k]], loaded[self.steps[k + 1]]),
-                    float(np.clip(self.grid.spacing / _BRISK, SHORTEST_STEP, LONGEST_STEP)),
-                    0.0 if is_held else 1 / lengths[k],
-                )
+                rates = partial(self.grid.rates, loaded[self.steps[k]], loaded[self.steps[k + 1]])
+                move = partial(_runge_kutta, rates, longest, 0.0 if is_held else 1 / lengths[k])
                 since = np.zeros(len(moving)) if is_held else now[moving] - self.seconds[k]
                 state[:, moving], fate[moving] = _in_shares(
                     move, state[:, moving], since, until - now[moving]
@@ -263,11 +259,8 @@ def flows_of(dataset: xr.Dataset, depth: float | None, label: str) -> Flows:
     read = partial(_read, fields, timed)
     if valid is None:
         return {None: Flow(grid, read, np.array([-np.inf, np.inf]), np.zeros(2, int))}
-    bounds = description.time.bounds or (valid, valid)
-    start, end = (
-        to_seconds(load_coordinate(b).set_dims(valid.sizes).values.ravel(), "real", True)
-        for b in bounds
-    )
+    times = Times.of(description, valid)
+    start, end = (to_seconds(edge, "real", True) for edge in times.bounds or [times.dates] * 2)
     steps, init = np.arange(valid.size).reshape(valid.shape), description.axis("init")
     flow = partial(_flow, grid, read, start, end)
     if valid.ndim < 2 or init is None:

@@ -27,10 +27,11 @@ def align_to(
     label: str,
 ) -> xr.Variable:
     """An array on the pairs' points, with `outside` where it has none."""
-    if all(
+    fits = all(
         sizes.get(dim) == size and _same(array.coords.variables.get(dim), coords.get(dim))
         for dim, size in array.sizes.items()
-    ) and (array.indexes.keys() >= set(array.dims) or _same_places(array, coords)):
+    )
+    if fits and (array.indexes.keys() >= set(array.dims) or _same_places(array, coords)):
         return array.variable
     # A mask cut from one day or level still applies to all.
     array = attach(array)

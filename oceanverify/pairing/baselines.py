@@ -60,11 +60,8 @@ def persistence(state: Data, leads: Leads | None = None) -> Data:
         )
     labels, ahead = _leads(leads)
     times = _valid_times(description, stamps, ahead)
-    dated = [
-        name
-        for name, variable in state.coords.items()
-        if variable.dims == stamps.dims or name in (time.lead, time.init)
-    ]
+    along_time = [name for name, v in state.coords.items() if v.dims == stamps.dims]
+    dated = state.coords.keys() & {*along_time, description.time.lead, description.time.init}
     runs = state.drop_vars(dated).rename({stamps.dims[0]: "init"}).expand_dims(lead=len(ahead))
     return runs.assign_coords({"init": stamps.values, "lead": labels, **times})
 
@@ -92,14 +89,8 @@ def _leads(leads: Leads) -> tuple[xr.Variable, Array]:
         unknown = (12 if time.lead_unit == "year" else 1) * (ahead.min() == 0)
         return _in_months(ahead, time.lead_unit == "year"), ahead + unknown
     leads = [leads] if isinstance(leads, str) else list(leads)
-    if any(
-        isinstance(lead, int | float | np.integer | np.floating)
-        and not isinstance(lead, np.timedelta64)
-        for lead in leads
-    ):
-        raise ValueError(
-            f"The leads {leads} have no units; write them as '12h', '1D' or '1 month'."
-        )
+    if any(np.asarray(lead).dtype.kind in "iuf" for lead in leads):
+        raise ValueError(f"The leads {leads} have no units; write '12h', '1D' or '1 month'.")
     calendar = [found for lead in leads if (found := re.fullmatch(_IN_MONTHS, str(lead)))]
     if not calendar:
         ahead = pd.to_timedelta(leads).values

@@ -257,10 +257,8 @@ def _smoothed(daily: Array) -> Array:
         between = (daily[LEAP_DAY - 1] + daily[LEAP_DAY + 1]) / 2
         daily[LEAP_DAY] = np.where(np.isnan(between), daily[LEAP_DAY], between)
     known = ~np.isnan(daily)
-    total, share = (
-        uniform_filter1d(values, SMOOTHING, 0, mode="wrap")
-        for values in (np.where(known, daily, 0), known.astype(float))
-    )
+    running = partial(uniform_filter1d, size=SMOOTHING, axis=0, mode="wrap")
+    total, share = running(np.where(known, daily, 0)), running(known.astype(float))
     return np.asarray(total / np.where(known, share, np.nan))
 
 

@@ -13,7 +13,7 @@ import xarray as xr
 from oceanverify.cf import units
 from oceanverify.deferred import elementwise
 from oceanverify.description import Description, conversion_needed
-from oceanverify.pairing.guard import Guard
+from oceanverify.pairing.resampling import Guard
 from oceanverify.pairing.vertical import Levels, metres
 from oceanverify.spelling import typed
 
@@ -71,8 +71,9 @@ def as_observed(
         offset += 180 * units.conversion("degree", want or have or "degree")[0]
         notes.append("turned half a circle, between `from` and `to`")
     elif conversion == "salinity":
-        convert = partial(_salinity, Guard.of(source, target), own, wanted)
-        values = elementwise(convert, values, *_place(source, target), dtype=float)
+        convert = partial(_salinity, own, wanted)
+        operands = _possible(values, source, target), *_place(source, target)
+        values = elementwise(convert, *operands, dtype=float)
         notes.append(note)
     elif conversion == "temperature" and _temperatures_differ(source, target, own, wanted):
         salinity, kind = _salinity_beside(sibling)
@@ -84,8 +85,9 @@ def as_observed(
             salinity = xr.Variable((), _ASSUMED_SALINITY)
             note += f" at salinity {_ASSUMED_SALINITY:g}"
         unit = have or want or "degC"
-        convert = partial(_temperature, Guard.of(source, target), own, wanted, unit, kind)
-        values = elementwise(convert, values, salinity, *_place(source, target), dtype=float)
+        convert = partial(_temperature, own, wanted, unit, kind)
+        operands = _possible(values, source, target), salinity, *_place(source, target)
+        values = elementwise(convert, *operands, dtype=float)
         notes.append(note)
     if (scale, offset) != (1, 0):
         convert = partial(units.convert, scale=scale, offset=offset)
@@ -114,6 +116,11 @@ def _selected_depth(source: Description) -> float:
     return float(levels.depths[levels.top]) if levels and not levels.reaches_surface else 0.0
 
 
+def _possible(values: xr.Variable, source: Description, target: Description) -> xr.Variable:
+    """Refuses impossible values, which gsw would turn into missing ones."""
+    return Guard(possible=Guard.of(source, target).possible).checked(values)
+
+
 def _salinity_beside(sibling: Sibling) -> tuple[xr.Variable | None, str]:
     values, side = sibling("salinity") or (None, None)
     return values, side.quantity.name if side and side.quantity else "salinity"
@@ -126,9 +133,7 @@ def _place(source: Description, target: Description) -> list[xr.Variable]:
             f"Converting the forecast to {target.quantity and target.quantity.name} needs the"
             f" observations' position. Open a station's file with {typed(position=(..., ...))}."
         )
-    longitude, latitude = (
-        target.coords[target.axes[kind]].to_base_variable() for kind in ("longitude", "latitude")
-    )
+    longitude, latitude = (target.coords[target.axes[kind]] for kind in ("longitude", "latitude"))
     depth = metres(target) if target.vertical else xr.Variable((), _selected_depth(source))
     return [elementwise(_pressure, depth, latitude, dtype=float), longitude, latitude]
 
@@ -148,15 +153,13 @@ def _absolute_salinity(kind: str, values: Array, *place: Array) -> Array:
 
     if kind == "absolute_salinity":
         return values
-    return gsw.SA_from_SP(
-        gsw.SP_from_SR(values) if kind == "reference_salinity" else values, *place
-    )
+    practical = gsw.SP_from_SR(values) if kind == "reference_salinity" else values
+    return gsw.SA_from_SP(practical, *place)
 
 
-def _salinity(guard: Guard, own: str, wanted: str, values: Array, *place: Array) -> Array:
+def _salinity(own: str, wanted: str, values: Array, *place: Array) -> Array:
     import gsw
 
-    guard.refuse_impossible(values)
     values = _measured(values)
     with np.errstate(invalid="ignore"):
         if wanted == "absolute_salinity":
@@ -168,7 +171,6 @@ def _salinity(guard: Guard, own: str, wanted: str, values: Array, *place: Array)
 
 
 def _temperature(
-    guard: Guard,
     own: str,
     wanted: str,
     unit: str,
@@ -179,7 +181,6 @@ def _temperature(
 ) -> Array:
     import gsw
 
-    guard.refuse_impossible(values)
     scale, offset = units.conversion(unit, "degC")
     celsius, pressure = _measured(values) * scale + offset, place[0]
     with np.errstate(invalid="ignore"):
@@ -203,17 +204,14 @@ def _by_density(
     assert target.quantity is not None
     is_per_volume = source.quantity.name.endswith("per_volume")
     plain = ("mol m-3", "mol kg-1") if is_per_volume else ("mol kg-1", "mol m-3")
-    have, want = (
-        side.units or str(side.quantity and side.quantity.units) for side in (source, target)
-    )
-    scale = units.conversion(have, plain[0])[0] * units.conversion(plain[1], want)[0]
+    have, want = source.units or source.quantity.units, target.units or target.quantity.units
+    scale = units.conversion(str(have), plain[0])[0] * units.conversion(plain[1], str(want))[0]
     temperature, (salinity, kind) = sibling("temperature"), _salinity_beside(sibling)
     density, words = xr.Variable((), _ASSUMED_DENSITY), f"a density of {_ASSUMED_DENSITY:g} kg m-3"
     if temperature is not None and salinity is not None:
         of_water = partial(_potential_density, temperature[1].units or "degC", kind)
-        density = elementwise(
-            of_water, temperature[0], salinity, *_place(source, target), dtype=float
-        )
+        operands = temperature[0], salinity, *_place(source, target)
+        density = elementwise(of_water, *operands, dtype=float)
         words = "the forecast's potential density"
     convert = partial(_times_density, scale, -1 if is_per_volume else 1)
     note = f"converted from {have} to {want} with {words}"

@@ -71,9 +71,7 @@ def derive(
     given: dict[str, Parameter] = dict(parameters)
     if isinstance(mdt, Side):
         height = source.need("the height of the sea", *HEIGHTS)
-        given["mdt"] = _topography_at(
-            lambda models, points, _: pair(models[None], points), mdt, height
-        )
+        given["mdt"] = _topography_at(lambda one, other, _: pair(one[None], other), mdt, height)
     elif mdt is not None:
         given["mdt"] = mdt
     request = request_for(name, **given)
@@ -157,9 +155,8 @@ class Sides:
 
     def needs_topography(self, name: Hashable | None, mdt: Topography) -> bool:
         if _without_parameters(name) == _ANOMALY:
-            return mdt is not None or not all(
-                _ANOMALY in s.quantities.values() for s in self.sources
-            )
+            are_anomalies = all(_ANOMALY in source.quantities.values() for source in self.sources)
+            return mdt is not None or not are_anomalies
         is_sea_level = name is None or self.sources[0].quantities.get(name, name) in _SEA_LEVELS
         return mdt is not None and is_sea_level
 

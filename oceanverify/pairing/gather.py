@@ -9,9 +9,9 @@ import numpy as np
 from oceanverify.cf.units import is_present
 from oceanverify.chunks.gathering import Chunking, Place, Row, StoredChunk
 from oceanverify.description import level_depths
-from oceanverify.pairing.guard import Guard
 from oceanverify.pairing.observations import run_starts
 from oceanverify.pairing.placement import PlacedBlock
+from oceanverify.pairing.resampling import Guard
 from oceanverify.pairing.stencil import Stencil, ranges
 
 Array = np.ndarray
@@ -55,12 +55,9 @@ class Itinerary:
                 if any(len(chunking[dim]) > 1 for dim in dims)
             ]
             for lead, numbers in enumerate(in_time):
-                visits[result, lead] = {}
-                if len(located) and (numbers >= 0).any():
-                    in_chunks = _by_chunk(
-                        located, [numbers.take(moments, axis=1), *in_space], counts
-                    )
-                    visits[result, lead] = dict(in_chunks)
+                is_covered = len(located) and (numbers >= 0).any()
+                parts = [numbers.take(moments, axis=1), *in_space] if is_covered else []
+                visits[result, lead] = dict(_by_chunk(located, parts, counts)) if parts else {}
         return cls(placed, visits)
 
 
@@ -88,9 +85,8 @@ def _chunk_numbers(chunking: Chunking, dims: Dims, stencil: Stencil) -> Array:
     numbers, stride = (stencil.weight == 0) * np.int32(_NOWHERE), 1
     for dim, sizes in reversed(list(chunking.items())):
         if dim in dims and len(sizes) > 1:
-            numbers += (np.arange(len(sizes), dtype=np.int32) * stride).repeat(sizes)[
-                positions[dim]
-            ]
+            along = np.arange(len(sizes), dtype=np.int32).repeat(sizes) * stride
+            numbers += along[positions[dim]]
         stride *= len(sizes)
     return numbers
 
@@ -235,18 +231,13 @@ class _Chunk:
         if isinstance(self.values, StoredChunk) and needed * _SPARSE < math.prod(self.values.shape):
             return list(self._from_file(self.values, visits))
         values = self.values = np.asarray(self.values)
-        if values.dtype.kind != "f" or values.itemsize < 4 or not values.dtype.isnative:
-            return [self._by_listing(values, visit) for visit in visits]
-        return [
-            (self._by_listing if v.takes_columns else self._in_place)(values, v) for v in visits
-        ]
+        return [self._in_place(values, visit) for visit in visits]
 
     def _values_each(self, visit: _Visit) -> int:
         """How many values each probe takes."""
         levels = self.shape[self.sampler.axes[1][0]] if visit.takes_columns else 1
-        return (
-            math.prod(len(own.weight) for own, _ in visit[:0].stencils) * self.extra_count * levels
-        )
+        corners = math.prod(len(stencil.weight) for stencil, _ in visit[:0].stencils)
+        return corners * self.extra_count * levels
 
     def _within(self, dims: Dims, stencil: Stencil) -> tuple[dict[Hashable, Array], Array]:
         """A stencil's positions in this chunk, and its weights, which are zero outside it."""
@@ -259,6 +250,8 @@ class _Chunk:
         return positions, weight
 
     def _in_place(self, values: Array, visit: _Visit) -> Array:
+        if visit.takes_columns or values.dtype not in (np.float32, np.float64):
+            return self._by_listing(values, visit)
         guard, stencils = self.sampler.guard, visit.stencils
         low, high = (guard.possible.low, guard.possible.high) if guard.possible else (np.nan,) * 2
         doubtful = float(low), float(high), 0.0 if guard.map_dims else np.nan
@@ -304,9 +297,8 @@ class _Chunk:
             cells = Stencil(offsets(positions, weight.shape).astype(narrow), weight)
             sites = np.arange(len(sites), dtype=np.int32)
         starts = start + offsets(self.extras, (self.extra_count,))
-        return kernels.interpolate(
-            memory, starts, *arguments, cells.index, cells.weight, sites, doubtful
-        )
+        arguments += [cells.index, cells.weight, sites]
+        return kernels.interpolate(memory, starts, *arguments, doubtful)
 
     def _is_flat(self, dims: Dims, strides: Sizes) -> bool:
         """Whether the flat positions along some dimensions are also their offsets in memory."""
@@ -364,10 +356,8 @@ class _Chunk:
             self._refuse_land_zeros(corners, values == 0)
         if corners.visit.takes_columns:
             return self._summed_columns(corners, values)
-        count = len(corners.visit.chosen)
-        return np.array(
-            [np.bincount(corners.probe, v[:, 0] * corners.weight, count) for v in values]
-        )
+        weighted, count = values[..., 0] * corners.weight, len(corners.visit.chosen)
+        return np.array([np.bincount(corners.probe, row, count) for row in weighted])
 
     def _summed_columns(self, corners: _Corners, values: Array) -> Array:
         from oceanverify.pairing import kernels  # loads Numba
@@ -379,9 +369,8 @@ class _Chunk:
             depths = np.broadcast_to(level_depths(sampler.formula, terms), values.shape).copy()
         wanted = np.asarray(visit.placed.sites.depth, np.float64)[visit.outputs]
         edges = np.append(0, np.cumsum(visit.counts))
-        return kernels.in_columns(
-            values, depths, corners.weight, corners.probe, edges, wanted, sampler.has_top
-        )
+        listed = values, depths, corners.weight, corners.probe
+        return kernels.in_columns(*listed, edges, wanted, sampler.has_top)
 
     def _refuse_land_zeros(self, corners: _Corners, is_zero: Array) -> None:
         """Searches each map in which a zero was met, once."""

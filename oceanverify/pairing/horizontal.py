@@ -57,11 +57,9 @@ class Locator:
 
     def positions(self) -> tuple[Array, Array]:
         """The longitude and latitude of each point of the map, flattened."""
-        longitude, latitude = (
-            xr.Variable(*axis).set_dims(self.sizes).values.ravel()
-            for axis in (self.longitude, self.latitude)
-        )
-        return longitude, latitude
+        axes = self.longitude, self.latitude
+        east, north = (xr.Variable(*axis).set_dims(self.sizes) for axis in axes)
+        return east.values.ravel(), north.values.ravel()
 
 
 def points_of(side: Description, layout: str = "stations") -> Locator:
@@ -205,9 +203,8 @@ def _closed(numbers: Array, vectors: Array) -> Array:
     if not apart(numbers[:, -1], numbers[:, 0]) < 1.5 * apart(numbers[:, 0], numbers[:, 1]):
         return numbers
     top = numbers[-1]
-    mirrors = (
-        top[(pivot - np.arange(columns)) % columns] for pivot in range(columns - 3, columns + 2)
-    )
+    pivots = range(columns - 3, columns + 2)
+    mirrors = (top[(pivot - np.arange(columns)) % columns] for pivot in pivots)
     mirror = min(mirrors, key=lambda row: apart(top, row))
     if apart(top, mirror) < 1.5 * apart(top, numbers[-2]):
         numbers = np.vstack([numbers, mirror])

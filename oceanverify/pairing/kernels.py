@@ -150,15 +150,12 @@ def interpolate(
     sums = np.zeros((starts.size, sites.size))
     in_doubt = np.zeros(sums.shape, np.bool_)
     # Short loops over a batch that stays in cache are far quicker than one loop that does it all.
+    # For each probe of it, `at_` holds an offset and `of_` a weight.
     at_step, at_level = np.empty(_BATCH, np.int64), np.empty(_BATCH, np.int64)
     of_step, of_level = np.empty(_BATCH), np.empty(_BATCH)
     at_cell = np.empty((len(cell_offsets), _BATCH), cell_offsets.dtype)
-    of_cell, at, values = (
-        np.empty(at_cell.shape),
-        np.empty_like(at_step),
-        np.empty(_BATCH, memory.dtype),
-    )
-    doubts = np.empty((starts.size, _BATCH))
+    of_cell, at = np.empty(at_cell.shape), np.empty(_BATCH, np.int64)
+    values, doubts = np.empty(_BATCH, memory.dtype), np.empty((starts.size, _BATCH))
     for first in range(0, sites.size, _BATCH):
         batch = slice(first, first + _BATCH)
         own, doubts[:] = sites[batch], 0

@@ -15,8 +15,15 @@ from oceanverify.deferred import all_of, elementwise, stack, take
 from oceanverify.derivation.inputs import QcRule, passing
 from oceanverify.description import Description, description_of, scorable
 from oceanverify.pairing.conversions import as_observed, required_conversion
-from oceanverify.pairing.guard import Guard
-from oceanverify.pairing.resampling import GAPS, NO_DATE, MaskedField, Method, Resampled, Resampling
+from oceanverify.pairing.resampling import (
+    GAPS,
+    NO_DATE,
+    Guard,
+    MaskedField,
+    Method,
+    Resampled,
+    Resampling,
+)
 from oceanverify.pairing.route import route
 from oceanverify.pairing.schedule import with_usual_names
 from oceanverify.pairing.variables import Side
@@ -90,12 +97,8 @@ def match_one(
     source, target = forecast.description, observed.description
     conversion = required_conversion(source, target)
     field = _field(forecast, target)
-    method = replace(
-        method,
-        accepted=partial(observed.accepted, rule),
-        at_sea=field.masked,
-        is_lazy=is_chunked(field.values),
-    )
+    accepted, is_lazy = partial(observed.accepted, rule), is_chunked(field.values)
+    method = replace(method, accepted=accepted, at_sea=field.masked, is_lazy=is_lazy)
     resampling = route(source, target, method)
     if not allow_empty:
         resampling.require_overlap()
@@ -164,12 +167,9 @@ def _resampled(
     # As vectors, or the mean of 359 and 1 degrees would be south.
     radians = units.conversion(source.units or target.units or "degree", "rad")[0]
     angles = field.guard.checked(field.masked())
-    sine, cosine = (
-        resampling.apply(
-            MaskedField(elementwise(partial(_component, f, radians), angles, dtype=float))
-        )
-        for f in (np.sin, np.cos)
-    )
+    components = (partial(_component, function, radians) for function in (np.sin, np.cos))
+    parts = (elementwise(component, angles, dtype=float) for component in components)
+    sine, cosine = (resampling.apply(MaskedField(part)) for part in parts)
     values = elementwise(partial(_angle, radians), sine.values, cosine.values, dtype=float)
     return replace(sine, values=values, top=values if sine.top is sine.values else sine.top)
 
@@ -246,15 +246,11 @@ def side_by_side(matches: Mapping[str | None, Match], observed_dims: tuple[Hasha
     elif inits:  # in a calendar that has no missing date
         details["init"] = spread(min(inits), inits[min(inits)], None)
     labels = {dim: xr.Variable((dim,), index.values, attrs[dim]) for dim, index in indexes.items()}
-    return Match(
-        stacked([match.values for match in each], np.nan),
-        next((match.source for match in each if match.source.quantity), each[0].source),
-        gaps,
-        flags,
-        {"model": xr.Variable("model", np.array(list(matches))), **labels},
-        details,
-        [f"{label}: {note}" for label, match in matches.items() for note in match.notes],
-    )
+    values = stacked([match.values for match in each], np.nan)
+    source = next((match.source for match in each if match.source.quantity), each[0].source)
+    labels = {"model": xr.Variable("model", np.array(list(matches))), **labels}
+    notes = [f"{label}: {note}" for label, match in matches.items() for note in match.notes]
+    return Match(values, source, gaps, flags, labels, details, notes)
 
 
 def _labels_along(match: Match, dim: Hashable) -> pd.Index:

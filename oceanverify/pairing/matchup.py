@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from oceanverify import chunks
 from oceanverify.chunks import gathering, token
-from oceanverify.chunks.gathering import Chunking, Lazy, Place
+from oceanverify.chunks.gathering import Chunking, Lazy, Place, gather_chunks
 from oceanverify.pairing.gather import Itinerary, Sampler
 from oceanverify.pairing.observations import Blocks
 from oceanverify.pairing.placement import Cells, PlacedBlock, Placer, Sites
@@ -197,14 +197,12 @@ class Matchup:
         chunking = gathering.gathering_chunks(named, sampler.axes[1] if sampler.terms else (), only)
         placed = {dim: chunking[dim] for dim in sampler.placed}
         plans = self._placed.map(partial(Itinerary.of, sampler.axes, placed))
-        needs = [plan.visits for plan in plans.held]
+        needs = [{row: list(own) for row, own in plan.visits.items()} for plan in plans.held]
         for steps in self._steps_needed if self._blocks.are_lazy else ():
             places = [_possible_places(placed, sampler.axes[0], own, only) for own in steps]
             needs.append({row: places[row[1]] for row in np.ndindex(results, self._leads)})
-        tasks, are_known = plans.tasks, not self._blocks.are_lazy
-        return gathering.gather_chunks(
-            sampler, named, chunking, tasks, needs, self._chunks, are_known
-        )
+        are_known = not self._blocks.are_lazy
+        return gather_chunks(sampler, named, chunking, plans.tasks, needs, self._chunks, are_known)
 
 
 def _possible_places(

@@ -14,13 +14,7 @@ from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.cf.units import is_present
 from oceanverify.deferred import in_order
 from oceanverify.description import Description
-from oceanverify.pairing.horizontal import (
-    Locator,
-    is_regular,
-    locator,
-    map_sizes,
-    points_of,
-)
+from oceanverify.pairing.horizontal import Locator, is_regular, locator, map_sizes, points_of
 from oceanverify.pairing.stencil import containing
 from oceanverify.spelling import typed
 
@@ -39,10 +33,8 @@ class Regridding:
 
     @property
     def outside(self) -> xr.Variable:
-        empty = np.diff(self.matrix.indptr) == 0
-        return xr.Variable(
-            tuple(self.target_sizes), empty.reshape(tuple(self.target_sizes.values()))
-        )
+        empty, sizes = np.diff(self.matrix.indptr) == 0, self.target_sizes
+        return xr.Variable(tuple(sizes), empty.reshape(tuple(sizes.values())))
 
     def __call__(self, variable: xr.Variable) -> xr.Variable:
         others = [dim for dim in variable.dims if dim not in self.source_dims]
@@ -135,14 +127,11 @@ def _overlaps(
     low, high = (edge[:, None] for edge in target)
     start, end = source
     if kind == "latitude":
-        low, high, start, end = (
-            np.sin(np.deg2rad(np.clip(e, -90, 90))) for e in (low, high, start, end)
-        )
+        edges = low, high, start, end
+        low, high, start, end = (np.sin(np.deg2rad(np.clip(edge, -90, 90))) for edge in edges)
     else:
-        start, end = (
-            low + wrap_longitude(start - low),
-            low + wrap_longitude(start - low) + end - start,
-        )
+        moved = low + wrap_longitude(start - low)
+        start, end = moved, moved + end - start
     shared = np.minimum(high, end) - np.maximum(low, start)
     shared[shared < 1e-3 * np.minimum(end - start, high - low)] = 0  # edges that differ by rounding
     total = shared.sum(axis=1, keepdims=True)

@@ -97,9 +97,8 @@ def _from_points(source: Description, target: Description, method: Method) -> Re
     if (stations := _as_stations(source)) is not None:
         table, arrange = stations
         at_sea = method.at_sea
-        onward = route(
-            table, target, replace(method, at_sea=at_sea and (lambda: arrange(at_sea(), np.nan)))
-        )
+        arranged = at_sea and (lambda: arrange(at_sea(), np.nan))
+        onward = route(table, target, replace(method, at_sea=arranged))
         pick = onward.pick
 
         def apply(field: MaskedField) -> Resampled:
@@ -149,9 +148,8 @@ def _as_stations(
     known = np.flatnonzero(np.all([own >= 0 for own in codes.values()], axis=0))
     codes = {dim: own[known] for dim, own in codes.items()}
     shape = {dim: int(own.max(initial=0)) + 1 for dim, own in codes.items()}
-    sensors = len(
-        pd.unique(codes.get("station", 0) * shape.get("level", 1) + codes.get("level", 0 * known))
-    )
+    sensor = codes.get("station", 0) * shape.get("level", 1) + codes.get("level", 0 * known)
+    sensors = len(pd.unique(sensor))
     # Tracks and profiles are at a new place at each time, which would leave the table nearly empty.
     is_series = 2 * len(known) > shape["step"] * sensors and (shape["step"] > 1 or sensors == 1)
     if not is_series or math.prod(shape.values()) > 20 * len(known):

@@ -243,10 +243,8 @@ def _cycle_of_dates(
     if not is_stated and (observed := target.valid_times()) is not None:
         is_own_year = np.isin(months_and_seconds(observed.values)[0], months).any()
         return None if is_own_year or len(set(months % 12)) < 12 else "month"
-    unique = (
-        cycle for cycle in ("month", "366_day") if len({*place_in_year(cycle, dates)}) == len(dates)
-    )
-    return next(unique, None)
+    cycles = ("month", "366_day")  # the coarsest that tells all the steps apart
+    return next((c for c in cycles if len({*place_in_year(c, dates)}) == len(dates)), None)
 
 
 def place_in_year(cycle: str, dates: Array) -> Array:

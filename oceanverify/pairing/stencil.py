@@ -89,9 +89,8 @@ class Axis:
     def in_space(cls, ticks: Array, kind: str) -> "Axis":
         """A step far wider than those beside it is a hole between two regions, and not a cell."""
         slack, west = rounding(ticks, kind), None
-        rising, places = _rising(
-            unwrap_longitudes(ticks.astype(float)) if kind == "longitude" else ticks
-        )
+        ticks = unwrap_longitudes(ticks.astype(float)) if kind == "longitude" else ticks
+        rising, places = _rising(ticks)
         if kind == "longitude":
             west = rising[0] - slack
             if len(rising) > 2 and rising[0] + 360 - rising[-1] <= 1.01 * np.diff(rising).max():

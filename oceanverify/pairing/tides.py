@@ -54,17 +54,11 @@ def detide(pairs: xr.Dataset, *, qc: QcRule = None) -> xr.Dataset:
     forecast = _over(sides.forecast, "lead", "member")
     has_models = "model" in forecast.dims
     forecast = forecast.set_dims({"model": 1, **forecast.sizes}) if not has_models else forecast
-    tides = apply_along(
-        partial(_tides, _stations(sides, dim, time.values)),
-        [
-            forecast,
-            _over(sides.accepted, "model", "lead", "member"),
-            latitude.set_dims({**latitude.sizes, dim: time.size}),
-        ],
-        ["model", dim],
-        {"model": forecast.sizes["model"] + 1, dim: time.size},
-        float,
-    )
+    observed = _over(sides.accepted, "model", "lead", "member")
+    operands = forecast, observed, latitude.set_dims({**latitude.sizes, dim: time.size})
+    fit = partial(_tides, _stations(sides, dim, time.values))
+    sizes = {"model": forecast.sizes["model"] + 1, dim: time.size}
+    tides = apply_along(fit, operands, list(sizes), sizes, float)
     return sides.replaced(
         "tide removed from each side by UTide",
         forecast=pairs["forecast"].variable - tides[{"model": slice(1, None) if has_models else 1}],

@@ -331,11 +331,9 @@ class _GridRoute:
 
     def _match_axes(self, kinds: Sequence[str]) -> bool:
         """Pick along latitude and longitude, if the observations' points are among the source's."""
-        found, space = [], self.method.space
+        found, space, sides = [], self.method.space, (self.source, self.target)
         for kind in kinds:
-            own, wanted = (
-                load_coordinate(s.coords[s.axes[kind]]) for s in (self.source, self.target)
-            )
+            own, wanted = (load_coordinate(side.coords[side.axes[kind]]) for side in sides)
             ticks, targets = own.values.ravel(), wanted.values.ravel()
             same = same_positions(ticks, targets, kind)
             if same is None and len(kinds) == 1 and space != "mean":
@@ -350,7 +348,7 @@ class _GridRoute:
                 return False
             found.append((own.dims, wanted.dims, Stencil.picking(same)))
         if not all(stencil.found.any() for _, _, stencil in found):
-            self._misses(outside_domain(self.source, self.target))
+            self._misses(outside_domain(*sides))
         for own_dims, wanted_dims, stencil in found:
             self._along(own_dims, wanted_dims, stencil, "outside_domain")
         return True
@@ -401,10 +399,8 @@ class _GridRoute:
                 self._along((dim,), wanted.dims, Stencil.picking(same), reason)
         kept = kept_dims(source, target, unmatched)
         self._select({dim: 0 for dim in unmatched if dim not in kept})
-        pick = None if self.mixes else self._pick
-        return Resampling(
-            self._apply, self.gaps, self.notes, pick, self.init, lambda: self.no_overlap
-        )
+        pick, error = None if self.mixes else self._pick, self.no_overlap
+        return Resampling(self._apply, self.gaps, self.notes, pick, self.init, lambda: error)
 
     def _after_picks(self, variable: xr.Variable, outside: object) -> xr.Variable:
         for step in self.steps:

@@ -33,7 +33,6 @@ from oceanverify.pairing.vertical import Levels, depth_matters, metres
 from oceanverify.spelling import typed
 
 Array = np.ndarray
-Dims = tuple[Hashable, ...]
 
 
 def to_points(source: Description, target: Description, method: Method) -> Resampling:
@@ -89,7 +88,7 @@ class _PointRoute:
         self.notes += schedule.notes
         return schedule
 
-    def _in_space(self) -> tuple[Callable[[Sites], Cells], Dims]:
+    def _in_space(self) -> tuple[Callable[[Sites], Cells], tuple[Hashable, ...]]:
         source, target, space = self.source, self.target, self.method.space
         kinds = [kind for kind in ("longitude", "latitude") if kind in source.axes]
         dims = source.dims_of(*kinds)

@@ -58,12 +58,8 @@ class WetCells:
         index, weights = np.pad(corners.index, spare), np.pad(corners.weight, spare)
         near, metres = nearest_places((self.longitude, self.latitude), sites.positions, _NEAREST)
         choices = [*np.where(weights > 0, index, -1), *np.append(self.numbers, -1)[near]]
-        return Cells(
-            [Stencil.picking(choice) for choice in choices],
-            around.known,
-            around.inside | (near[0] >= 0),
-            np.concatenate([weights, metres / 1e3]),
-        )
+        inside, measures = around.inside | (near[0] >= 0), np.concatenate([weights, metres / 1e3])
+        return Cells(list(map(Stencil.picking, choices)), around.known, inside, measures)
 
 
 def combined(
