@@ -60,8 +60,8 @@ def persistence(state: Data, leads: Leads | None = None) -> Data:
         )
     labels, ahead = _leads(leads)
     times = _valid_times(description, stamps, ahead)
-    along_time = [name for name, v in state.coords.items() if v.dims == stamps.dims]
-    dated = state.coords.keys() & {*along_time, description.time.lead, description.time.init}
+    timing = description.time.lead, description.time.init
+    dated = [name for name, v in state.coords.items() if v.dims == stamps.dims or name in timing]
     runs = state.drop_vars(dated).rename({stamps.dims[0]: "init"}).expand_dims(lead=len(ahead))
     return runs.assign_coords({"init": stamps.values, "lead": labels, **times})
 
