@@ -18,7 +18,7 @@ from oceanverify.pairing import KEPT_DIMS, PLACE, picker, same_points
 Array = np.ndarray
 # Brings a variable of one set to the other's observations, with a value for those that it lacks.
 Carry = Callable[[xr.Variable, bool | None], xr.Variable]
-Columns = Mapping[Hashable, xr.Variable]  # what identifies each of one set's points
+Identity = Mapping[Hashable, xr.Variable]  # what identifies each of one set's points
 _ARGO_IDENTITY = ("platform", "cycle", "direction", "raw_pressure")
 _MOST_OVERLAPS = 8  # for each chunk, on average; past that the two sets are in unrelated orders
 _OTHER = "point of the other set"
@@ -52,7 +52,7 @@ def _unmoved(values: xr.Variable, outside: bool | None) -> xr.Variable:
     return values.to_base_variable()
 
 
-def _are_equal(ours: Columns, theirs: Columns) -> bool:
+def _are_equal(ours: Identity, theirs: Identity) -> bool:
     return ours.keys() == theirs.keys() and all(ours[name].equals(theirs[name]) for name in ours)
 
 
@@ -69,7 +69,7 @@ def _refuse_other_stations(first: Pairs, second: Pairs) -> None:
             )
 
 
-def _grid_of(pairs: Pairs) -> Columns:
+def _grid_of(pairs: Pairs) -> Identity:
     names = {*pairs.axes.values(), *pairs.sizes} & pairs.coords.keys()
     return {name: load_coordinate(pairs.coords[name]) for name in names}
 
@@ -84,7 +84,7 @@ def _between_grids(source: Pairs, target: Description) -> Carry:
     return lambda values, outside: along(values.dims)(values, outside)
 
 
-def _identity(first: Pairs, second: Pairs, dim: Hashable) -> list[Columns]:
+def _identity(first: Pairs, second: Pairs, dim: Hashable) -> list[Identity]:
     """Argo's own identity of a level; else time, place and platform; else the points' labels."""
     shared = first.coords.keys() & second.coords.keys()
     if shared >= set(_ARGO_IDENTITY):
@@ -97,12 +97,12 @@ def _identity(first: Pairs, second: Pairs, dim: Hashable) -> list[Columns]:
     ]
 
 
-def _between_points(source: Columns, target: Columns, dim: Hashable) -> Carry:
+def _between_points(source: Identity, target: Identity, dim: Hashable) -> Carry:
     positions = same_points({name: [source[name].values, target[name].values] for name in source})
     return lambda values, outside: take(values.to_base_variable(), dim, positions, outside)
 
 
-def _by_chunk(first: Columns, second: Columns, dim: Hashable) -> tuple[Carry, Carry] | None:
+def _by_chunk(first: Identity, second: Identity, dim: Hashable) -> tuple[Carry, Carry] | None:
     """For lazy sets: each chunk is matched with the few chunks that may hold its points.
 
     None if the sets are in memory, or in orders so unlike that most chunks would meet most others.
@@ -118,7 +118,7 @@ def _by_chunk(first: Columns, second: Columns, dim: Hashable) -> tuple[Carry, Ca
 class _Chunks:
     """A lazy set's chunks, and the `keys` in each. Points that match have the same key."""
 
-    def __init__(self, columns: Columns, key: xr.Variable):
+    def __init__(self, columns: Identity, key: xr.Variable):
         (self.dim,) = key.dims
         self.columns = [key, *(column.to_base_variable() for column in columns.values())]
         self.names = list(columns)
@@ -128,7 +128,7 @@ class _Chunks:
         self.keys = pd.DataFrame({"key": np.concatenate(keys), "chunk": numbers})
 
     @classmethod
-    def of(cls, columns: Columns, dim: Hashable) -> "_Chunks | None":
+    def of(cls, columns: Identity, dim: Hashable) -> "_Chunks | None":
         """The key is a float's profile, or else the hour."""
         if any(column.dims != (dim,) for column in columns.values()):
             return None

@@ -199,7 +199,7 @@ def suspects(
     return result.assign_attrs(by=name, rate=rate)
 
 
-class _Days(NamedTuple):
+class _FleetDays(NamedTuple):
     """The platforms' days, sorted by platform and then by date."""
 
     row: Array  # along `DAY`
@@ -219,7 +219,7 @@ def _tested(
     days = state["day_number"].values
     rows = np.lexsort([days, codes])
     found: tuple[xr.Variable, xr.Variable] = xr.apply_ufunc(
-        partial(_test_fleet, _Days(rows, codes[rows], days[rows], places[rows]), count),
+        partial(_test_fleet, _FleetDays(rows, codes[rows], days[rows], places[rows]), count),
         errors,
         input_core_dims=[[DAY, LAYER]],
         output_core_dims=[[name], [name]],
@@ -231,7 +231,7 @@ def _tested(
     return found
 
 
-def _test_fleet(days: _Days, count: int, errors: Array) -> tuple[Array, Array]:
+def _test_fleet(days: _FleetDays, count: int, errors: Array) -> tuple[Array, Array]:
     """`errors` has a row for each day of a platform, and a column for each layer."""
     from scipy.stats import false_discovery_control
 
@@ -241,7 +241,7 @@ def _test_fleet(days: _Days, count: int, errors: Array) -> tuple[Array, Array]:
     tested, platform = np.unique(days.platform[known], return_inverse=True)
     if len(tested) < FEWEST_PLATFORMS:
         return p_adjusted, cause
-    days = _Days(days.row[known], platform, days.day[known], days.place[known])
+    days = _FleetDays(days.row[known], platform, days.day[known], days.place[known])
     records = _Records.of(days, _without_spikes(platform, values[known]))
     # Bonferroni within a platform, then Benjamini and Hochberg (1995) across the fleet.
     p_values = _p_values(records)
@@ -264,7 +264,7 @@ def _medians(values: Array, groups: Array, count: int = 0) -> Array:
     return np.where(sizes, (ranked[starts + (sizes - 1) // 2] + ranked[starts + sizes // 2]) / 2, 0)
 
 
-def _daily_values(days: _Days, errors: Array) -> Array:
+def _daily_values(days: _FleetDays, errors: Array) -> Array:
     """One value a day: the layers' departures from the fleet, each in units of its usual spread.
 
     Layers in which the platforms agree best, usually the deep ones, count most.
@@ -318,7 +318,7 @@ class _Records:
     noise: Array  # a variance, from successive differences, which hardly feel a drift
 
     @classmethod
-    def of(cls, days: _Days, values: Array) -> "_Records":
+    def of(cls, days: _FleetDays, values: Array) -> "_Records":
         platform, total = days.platform, partial(np.bincount, days.platform)
         count = total()
         span = days.day[np.cumsum(count) - 1] - days.day[np.cumsum(count) - count]

@@ -40,11 +40,9 @@ class Adviser(NamedTuple):
         """The metric's name and the advice for each cell. Families lie along the last axis."""
         # A Student-t that is nearly normal lends its weight to the normal.
         as_normal = np.nan_to_num(np.where(freedom > NEARLY_NORMAL, weight, 0))
-        support = np.zeros((*weight.shape[:-1], len(FAMILIES)))
-        support[..., [list(FAMILIES).index(name) for name in self.families]] = (
-            np.nan_to_num(weight) - as_normal
-        )
-        support[..., list(FAMILIES).index("normal")] += as_normal.sum(axis=-1)
+        support, names = np.zeros((*weight.shape[:-1], len(FAMILIES))), list(FAMILIES)
+        support[..., list(map(names.index, self.families))] = np.nan_to_num(weight) - as_normal
+        support[..., names.index("normal")] += as_normal.sum(axis=-1)
         findings = _Findings(
             support.argmax(axis=-1),
             np.isnan(log_density) @ (1 << np.arange(len(self.families))),
@@ -61,9 +59,8 @@ class Adviser(NamedTuple):
         return metric.reshape(weight.shape[:-1]), advice.reshape(weight.shape[:-1])
 
     def _words(self, found: _Findings) -> tuple[str, str]:
-        failed = [
-            FAMILIES[name].label for i, name in enumerate(self.families) if found.unfitted >> i & 1
-        ]
+        unfitted = (name for i, name in enumerate(self.families) if found.unfitted >> i & 1)
+        failed = [FAMILIES[name].label for name in unfitted]
         if len(failed) == len(self.families):
             return "", "There is nothing to report: too few usable pairs, or too many equal errors."
         if found.is_constant:
