@@ -13,7 +13,7 @@ from oceanverify.stats.qc_findings import explain_qc
 from oceanverify.stats.qc_stages import compare_qc
 from oceanverify.stats.saved import merge_moments
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 __all__ = [
     "DescriptionError",
     "NoOverlapError",
