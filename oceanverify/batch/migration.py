@@ -229,8 +229,27 @@ def _translated(name: str, state: xr.Dataset, case: Case, first_day: str) -> xr.
     """A state under today's labels. Those of masks held a path, and a rounded number."""
     state = state.drop_vars([own for own in state.coords if _MASK_LABEL.fullmatch(str(own))])
     state.attrs.pop("digests", None)  # of weights and masks, which fixes have changed since
+    state.attrs.pop("quantity", None)  # which went by other names
+    if state.attrs.get("transform") == "circular":
+        state = _with_unit_vectors(state)
     if case.mask:
         state.attrs["mask"] = mask_name(case.mask)
     if name == "regions_depths":  # it was summed over the period, and is now kept by date
         state = state.expand_dims(date=[np.datetime64(first_day, "ns")])
     return state
+
+
+def _with_unit_vectors(state: xr.Dataset) -> xr.Dataset:
+    """The bias of directions now comes from the errors' mean unit vector, which was not stored.
+
+    That of a wrapped normal distribution stands in (Mardia and Jupp 2000, Directional Statistics).
+    It points to the stored mean, so each old period keeps its bias.
+    """
+    turn = 2 * np.pi if str(state.attrs.get("units")).lower().startswith("rad") else 360.0
+    angle, variance = state["error_mean"] * (2 * np.pi / turn), state["error_variance"]
+    length = np.exp(-variance * (2 * np.pi / turn) ** 2 / 2)
+    for part, function, sign in (("sine", np.sin, -1), ("cosine", np.cos, 1)):
+        state[f"error_{part}_{turn}_mean"] = mean = length * function(angle)
+        mean_square = (1 + sign * length**4 * np.cos(2 * angle)) / 2
+        state[f"error_{part}_{turn}_variance"] = np.maximum(mean_square - mean**2, 0)
+    return state.assign_attrs(turn=turn)

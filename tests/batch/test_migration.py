@@ -2,6 +2,7 @@
 
 synthetic_store_0.2.0.tar.gz holds six days of synthetic files, and the results and stores that the
 release made of them in another folder, by day and by month. Its write.py made it.
+synthetic_directions_0.2.0.tar.gz holds the same for four days of wave directions.
 """
 
 import json
@@ -72,6 +73,19 @@ def test_every_table_is_as_it_was(released, step, gone, kept):
     )
     assert (released / f"by_{step}/store/format").read_text() == "2\n"
     assert run_config(released / f"{step}.yaml").computed == 0
+
+
+def test_old_periods_of_directions_merge_with_new_ones(tmp_path):
+    with tarfile.open(Path(__file__).with_name("synthetic_directions_0.2.0.tar.gz")) as packed:
+        packed.extractall(tmp_path, filter="data")
+    before = xr.load_dataset(tmp_path / "results/waves/daily.nc")
+    outcome = run_config(tmp_path / "config.yaml")  # the first two days' model files are gone
+    assert (outcome.manifest.complete, outdated(outcome)) == (True, ["2024-01-01", "2024-01-02"])
+    after = xr.load_dataset(tmp_path / "results/waves/daily.nc")
+    assert_equal(after, before[["n", "mae", "rmse"]])
+    assert_equal(after.isel(time=[0, 1]), before[["bias"]].isel(time=[0, 1]))
+    bias = outcome.tables["waves"]["scores"]["bias"].item()
+    assert after["bias"].min() < bias < after["bias"].max()
 
 
 def test_without_the_old_catalogue(released):
