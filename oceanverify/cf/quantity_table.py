@@ -207,7 +207,7 @@ _TABLE = [
            long_names="(?!.*spread).*direction(_.*)?"),
 
     Quantity("wave_height", "sea_surface_wave_significant_height",
-             aliases="significant_height_of_wind_and_swell_waves",
+             aliases="significant_height_of_(wind_and_swell_waves|wave)",
              names="vhm0|vavh|hm0|hs|swh(_ku)?|wvht|htsgw|significant_wave_height",
              long_names="significant_(wave_height|height_of_combined_wind_waves_and_swell)",
              units="m", possible=(-2, 40), layer="surface"),

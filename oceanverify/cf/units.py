@@ -22,11 +22,12 @@ _DEGREES = r"(°|º|deg(ree)?s?)?[ _.]*"
 # Whole units, in any case, and how UDUNITS spells them.
 _SPELLINGS = {
     _DEGREES + "(k|kelvins?)": "K",
-    _DEGREES + "(c|celsius|celcius|centigrade)|℃": "degC",
+    _DEGREES + "(c|celsius|celcius|centigrade)|℃|its-90": "degC",
     _DEGREES + "(f|fahrenheit)": "degF",
     r"psu|pss[-_ ]?(78)?|1(\.0?)?e-0?3|0?\.001|ppt|‰|g ?/ ?kg|g[ .]kg\^?-1|practical.*": "1e-3",
     r"1(\.0*)?|fraction|(non-?)?dimension(al|less)|unitless|\(0 ?- ?1\)": "1",
     r"%|percent(age)?": "%",
+    r"decibars? ?=.*": "dbar",  # SeaDataNet adds its size in pascals
     r"(m|met(er|re)s?)([ .]?(s|sec|second)(\^|\*\*)?-1|( ?/ ?|[ _]per[ _])(s|sec|second))": "m s-1",
     r"(cm|centimet(er|re)s?)([ .]?s(\^|\*\*)?-1| ?/ ?s(ec|econd)?)": "cm s-1",
     r"(°|º|deg(ree)?s?)[ _]?(t|true)?": "degree",
@@ -106,7 +107,7 @@ def conversion(source: str, target: str) -> tuple[float, float]:
         raise ValueError(
             f"Units {source!r} cannot be converted to {target!r}. Check that the two variables are"
             " the same quantity; if a label is wrong, correct it with"
-            f" {declaration(None, units={'NAME': target})}."
+            f" {declaration(None, units={'NAME': target.split(' or ')[0]})}."
         )
     return found
 

@@ -8,7 +8,13 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.cf.quantity_table import identify
-from oceanverify.cf.units import conversion, find_conversion, standard_spelling, units_of
+from oceanverify.cf.units import (
+    conversion,
+    find_conversion,
+    is_temperature,
+    standard_spelling,
+    units_of,
+)
 from oceanverify.description import QUANTITIES, SURFACE_LAYER, axis_kind, is_pressure
 from oceanverify.description.axes import claim_of
 from oceanverify.io.point_axes import AXES, DOUBTFUL
@@ -141,7 +147,8 @@ def _hinted_depth(unnamed: Variables, variables: Variables, station: Station) ->
         return {}
     named = {n: v for n, v in unnamed.items() if re.match(MAYBE_DEPTH, _labels(n, v))}
     hints = [(name, _as_numbers(level)) for name, level in named.items()]
-    if in_water and station.depth(may_be_water_depth=at_surface) is None:
+    has_temperature = any(is_temperature(units_of(v.attrs)) for v in unnamed.values())
+    if (in_water or has_temperature) and station.depth(may_be_water_depth=at_surface) is None:
         hints += [*_unexplained_lengths(unnamed), *_numbers_in_labels(in_water, station)]
     deep = [(name, level) for name, level in hints if (abs(level.values) > SURFACE_LAYER).any()]
     deep += [(name, v) for name, v in variables.items() if _is_of_unknown_depth(name, v)]
@@ -157,8 +164,9 @@ def _hinted_depth(unnamed: Variables, variables: Variables, station: Station) ->
 
 
 def _is_of_unknown_depth(name: str, level: xr.Variable) -> bool:
-    """A height above an unknown bed, or a vertical that is no dimension and gives no depth."""
-    is_vertical = level.attrs.get("axis") == "Z" and level.dims != (name,) and not is_empty(level)
+    """A height above an unknown bed, or a vertical or a profiler's bin that is no dimension."""
+    is_level = level.attrs.get("axis") == "Z" or re.fullmatch("bin(_no|_number)?", plain(name))
+    is_vertical = bool(is_level) and level.dims != (name,) and not is_empty(level)
     return is_vertical or (_is_in_metres(level) and _is_above_bed(name, level))
 
 

@@ -16,11 +16,15 @@ Variables = Mapping[Hashable, xr.Variable] | Mapping[str, xr.Variable]
 _SUFFIXES = (
     r"seadatanet_qc|level_qc|qc(_agg|_flags?|_tests|_results|_executed)?|qartod_(results|executed)"
     r"|quality(_control|_flags?|_level)?|flag_w|(wod|iquod)(profile)?flag|origflag|flags?"
-    r"|qcflags?|qf"
+    r"|qcflags?|qf|qual|uql"
 )
 _PREFIX = r"(qc|qf|flags?|qual(ity)?)_"
 _FOR_ALL = r"qc(_?flags?)?|qf|quality(_level|_flags?)?|flags?|(l2p|iquam)_flags|observation_qc"
-_FLAG_NAME = f"{_FOR_ALL}|.+_({_SUFFIXES})|{_PREFIX}.+|.+qc|qartod_.+|{TAO_FLAG}"
+_FLAG_NAME = (
+    f"{_FOR_ALL}|.+_({_SUFFIXES})|{_PREFIX}.+|.+qc|..+flags?(_?primary)?|qartod_.+|{TAO_FLAG}"
+)
+# The tropical moored buoy arrays flag a speed and a direction, but not the components.
+_TAO_ORIGINS = {"u_320|v_321": ("cs_300", "cd_310"), "wu_422|wv_423": ("ws_401", "wd_410")}
 # Grades of whole profiles and processing records are named like flags, but judge no value.
 _NOT_FLAGS = r"profile_\w+_qc|history_.*|.*_qc_?indicator"
 _VERDICTS = r"\b(good|bad|pass|fail|suspect|accepted|rejected)"
@@ -64,7 +68,7 @@ def stems_of(flag: str) -> tuple[str, ...]:
     if not (stems or _is_named_like_flag(flag)) and cuts:
         # Its attributes made it a flag, so its first or last word is the producer's term for one.
         return flag[cuts[-1] + 1 :], flag[: cuts[0]]
-    return tuple(stems) or (re.sub(f"qc$|^{_PREFIX}", "", flag),)
+    return tuple(stems) or (re.sub(f"(qc|flags?)$|^{_PREFIX}", "", flag),)
 
 
 def linked_from(attrs: Attrs) -> list[str]:
@@ -164,6 +168,9 @@ class Ownership:
 
         A number in the suffix marks another sensor or depth.
         """
+        for components, origins in _TAO_ORIGINS.items():
+            if re.fullmatch(components, name.lower()):
+                return [flag for flag in self.flags if stems_of(flag)[0] in origins]
         origin, _, suffix = name.rpartition("_")
         standard_name = self.variables[name].attrs.get("standard_name")
         if not (standard_name and suffix.isalpha() and origin in self.variables):

@@ -73,6 +73,7 @@ def test_feet_in_a_name(opened):
         ((row("DepSM,sst", "40,20"),), "DepSM"),
         ((row("elevation (m)", "-40"),), "elevation"),
         ((row("level", "40"),), "level"),
+        ((row("Bin", "3"),), "Bin"),
         ((row("ctd_pressure", "40"),), "ctd_pressure"),
         ((row("bottle_depth", "40"),), "bottle_depth"),
         ((row("thermistor_depth", "40"),), "thermistor_depth"),
@@ -191,3 +192,86 @@ def test_hemispheres_in_columns_of_their_own(opened):
 )
 def test_units_outside_brackets(opened, text, name, units):
     assert opened(text)[name].attrs.get("units") == units
+
+
+def test_keys_of_several_words_above_columns_parted_by_spaces(opened):
+    rows = "".join(f"2020-01-01T13:{minute:02} 50 1\n" for minute in range(30))
+    found = opened(f"# Time zone: UTC+1\n# Sensor depth: 40 m\n# Unit: cm\ntime x y\n{rows}")
+    assert (found["time"][0], found["depth"][0], found["x"].units) == (NOON, 40, "cm")
+
+
+def kept(observations, name, **qc):
+    """The mean of the values that pass QC."""
+    values = observations[name].assign_attrs(units="1")
+    return -ov.pair(xr.DataArray(np.zeros(values.shape), dims="obs"), values).verify.bias(**qc)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "Sea Temp QC Flag,Sal QC Flag",
+        "Sea Temp [degC] QC Flag,Sal [psu] QC Flag",
+        "F_Sea_Temp,F_Sal",
+        "waveFlagPrimary,note",
+        "editflag,note",
+        "T_qual,note",
+    ],
+)
+def test_flags_under_other_headings(opened, flags):
+    table = opened(f"time,Sea Temp,Sal,{flags}\n2020-01-01,15,35,1,4\n2020-01-02,25,35,4,1")
+    assert kept(table, "Sea Temp", qc=[1]) == 15
+    with pytest.raises(ValueError, match="no known scheme"):
+        kept(table, "Sea Temp")
+
+
+def test_components_take_the_flags_of_speed_and_direction(opened):
+    rows = "2020-01-01,15,1,2,2\n2020-01-02,25,1,4,2\n2020-01-03,45,1,2,4"
+    assert kept(opened(f"time,U_320,CS_300,QCS_5300,QCD_5310\n{rows}"), "U_320") == 15
+
+
+def test_coops_tests_reject_and_its_units_are_open(opened):
+    rows = "2020-01-01 12:00,1.5,0,3,0,0,0,v\n2020-01-01 13:00,2.5,0,0,0,1,0,p"
+    gauge = opened(f"Date Time, Water Level, Sigma, O, F, R, L, Quality\n{rows}")
+    assert (kept(gauge, "Water Level"), gauge["Water Level"].units) == (1.5, "m or ft")
+
+
+def test_quantities_in_rows_come_apart(opened):
+    rows = ["TEMP,15,degC,1", "PSAL,35,psu,1", "TEMP,25,degC,4"]
+    table = opened("variable,value,unit,value_qc,time\n" + ",2020-01-01\n".join([*rows, ""]))
+    assert (kept(table, "TEMP", qc=[1]), kept(table, "PSAL", qc=[1])) == (15, 35)
+    assert (table["TEMP"].units, table["PSAL"].units) == ("degC", "psu")
+
+
+ODV = "Cruise\tStation\tType\t{}\tlat\tlon\t{}\tQV:SEADATANET\nA\t1\t*\t{}\t1\t-2\t{}\t1"
+START = "2019-12-25T00:00"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ODV.format("yyyy-mm-ddThh:mm", "time_ISO8601", START, "2020-01-01T12:00"),
+        ODV.format("yyyy-mm-ddThh:mm", "Chronological Julian Date [days]", START, 2458850.5),
+        ODV.format("mon/day/yr\thh:mm", "x", "01/01/2020\t12:00", 1),
+        "Epoch Time,lat,lon\n1577880000,1,-2",
+        "STN_ID,DATE,Q_FLAG,LATITUDE,LONGITUDE,DEPTH,VCAR\nC1,01/01/2020 12:00,1,1,2,4000,3",
+    ],
+)
+def test_times_and_places_as_centres_write_them(opened, text):
+    found = opened(text)
+    assert (found["time"], found["longitude"], "depth" in found) == (NOON, -2, False)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "EXPOCODE,DATE,TIME,LATITUDE,LONGITUDE,DEPTH,CTDPRS,temp\n,,,,,METERS,DBAR,ITS-90\n"
+        "318M,20200101,1200,1,1,900,40.2,15\nEND_DATA",
+        "time,lat,lon,PRESPR01 [decibar=10000 pascals],temp\n2020-01-01,1,1,40.2,15",
+    ],
+)
+def test_pressures_as_centres_write_them(opened, text):
+    assert_allclose(forecast(opened(text)), AT_40_M, atol=0.01)
+
+
+def test_a_hint_counts_beside_any_temperature(opened):
+    assert "possible_depth" in opened("time,TEMPPR01 [degC],Tiefe [m]\n2020-01-01,15,40").variables

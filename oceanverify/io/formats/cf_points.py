@@ -136,7 +136,9 @@ def flatten(
     variables = {name: found for name, found in variables.items() if name not in source.bounds}
     station = Station(source.attrs)
     variables = _with_failed_tests(_with_flag_meanings(variables))
-    variables = _with_units_from_elsewhere(variables, source.attrs.get("units"))
+    variables = _with_units_from_elsewhere(
+        variables, source.attrs.get("units", source.attrs.get("unit"))
+    )
     sets = by_own_depth(with_unusual_verticals(from_surface(variables), station), station)
     return join([_flatten_set(source, own, options, keep) for own in sets])
 

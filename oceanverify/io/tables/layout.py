@@ -11,10 +11,10 @@ from itertools import islice
 
 DELIMITERS = ",;\t|"
 HEAD_LINES, SAMPLED_ROWS = 200, 40
-COMMENTS = ("# ", "#\t", "##", "//")
+COMMENTS = ("# ", "#\t", "##", "//", "END_DATA")  # the last ends a WHP-Exchange file
 MISSING = {
     spelled
-    for word in ("", "NaN", "NaT", "NA", "N/A", "#N/A", "Null", "None", "-", "--", "MM")
+    for word in ("", "NaN", "NaT", "NA", "nd", "N/A", "#N/A", "Null", "None", "-", "--", "MM")
     for spelled in (word, word.lower(), word.upper(), word.capitalize())
 }
 STARTS_WITH_NUMBER = re.compile(r"[-+−]?[.,]?\d")
@@ -22,15 +22,15 @@ STARTS_WITH_NUMBER = re.compile(r"[-+−]?[.,]?\d")
 AXIS_HEADINGS = {
     "time": r"((valid|obs|observation|sample|local|utc|gmt|iso)_)?(date_?time|date|time)(_?stamp)?"
     r"(_(utc|gmt|local|[a-z]{1,2}[sd]t)[\d_]*)?|juld|yyyy_mm_dd\w*",
-    "latitude": r"lat(itude)?(_(deg(rees)?|dd))?(_n|_north)?",
-    "longitude": r"(lon|lng|long|longitude)(_(deg(rees)?|dd))?(_e|_east)?",
+    "latitude": r"(decimal_?)?lat(itude)?(_(deg(rees)?|dd))?(_n|_north)?",
+    "longitude": r"(decimal_?)?(lon|lng|long|longitude)(_(deg(rees)?|dd))?(_e|_east)?",
     "depth": r"dep(th|h)(_m|_met(er|re)s)?",
     "z": r"z",
     "altitude": r"altitude",
     "pressure": r"pres(sure)?_(dbar|db|decibars?)",
 }
 # In `Depth (ADEPZZ01) [m]`, the first brackets hold a code or a remark.
-_UNITS_IN_NAME = re.compile(r"(.+?)\s*(?:\([^()]*\)\s*(?=\[))?[(\[](.*)[)\]]")
+_UNITS_IN_NAME = re.compile(r"(.+?)\s*(?:\([^()]*\)\s*(?=[(\[]))?[(\[](.*)[)\]]")
 _WORD = re.compile("[A-SU-Ya-z]{2}")  # a date may hold a T and a Z
 _SETTING = re.compile(r"[#/\s\"]*([A-Za-z][\w .()\[\]/°-]{0,60}?)\"?\s*[:=,;\t]\s*(.*)")
 
@@ -231,7 +231,9 @@ def _is_units(cells: Cells) -> bool:
 def _settings(preamble: Iterable[str]) -> dict[str, str]:
     """Units in a key move to its value, so that `Depth (ft): 6` gives `depth` as `6 ft`."""
     settings = {}
-    for match in filter(None, map(_SETTING.match, preamble)):
+    # Where spaces part the columns, those within a key such as `Time zone:` have become tabs.
+    lines = (re.sub(r"\t(?=[A-Za-z(\[][^\d:=]*[:=]\s)", " ", line) for line in preamble)
+    for match in filter(None, map(_SETTING.match, lines)):
         name, units = name_and_units(match[1])
         if value := match[2].strip(f'{DELIMITERS}" '):
             settings[plain(name)] = f"{value} {units}".strip()

@@ -1,6 +1,7 @@
 """The habits of some centres' tables. Each function adapts the columns of a table that it knows."""
 
 import re
+from dataclasses import replace
 from itertools import pairwise
 
 import numpy as np
@@ -9,6 +10,8 @@ import pandas as pd
 from oceanverify.io.tables.columns import Column
 from oceanverify.io.tables.layout import plain
 from oceanverify.io.tables.values import HEMISPHERES, ZONE_NAMES
+from oceanverify.qc import is_flag
+from oceanverify.qc.ownership import stems_of
 
 _WAVES = "sea_surface_wave"
 # The standard name, the units, and what historical files write for a missing value.
@@ -41,6 +44,14 @@ NDBC_COLUMNS = {
 NDBC_TIME = ("year", "month", "day", "hour", "minute", "second")
 ODV_SCHEMES = {"SEADATANET": "SDN:L20", "ARGO": "Argo reference table 2", "ODV": "Ocean Data View"}
 ODV_STATION = ("cruise", "station", "type", "local_cdi_id", "edmo_code", "bot_depth")
+ODV_HEADINGS = {"mon_day_yr": ("date", "mm/dd/yyyy"), "hh_mm": ("time", "")}
+COOPS_UNITS = {"Water Level": "m or ft", "Water Temperature": "", "Air Temperature": ""}
+JULIAN_DAY_OF_1970 = 2440588  # chronological, and so from midnight
+BRACKETS = r"\[.*?\]|\(.*?\)"
+FLAG_HEADING = r"(?:f|q|qc|qf|flag|quality)_(.+)|(.+?)(?:_(?:qc|qf|flags?|quality))+|(g2.+)f"
+VALUE_HEADING = r"((measurement|result|obs)_?)?(measure)?value|result"
+MOST_KINDS = 100
+KIND_HEADING = r"(variable|parameter|param|characteristic|measure(ment_?type)?)(_?(name|code))?"
 
 
 def ndbc(columns: list[Column]) -> None:
@@ -87,18 +98,63 @@ def ocean_data_view(columns: list[Column]) -> None:
             judged.attrs["ancillary_variables"] = "" if flag[2] else column.name
             continue
         judged = column
+        column.name, column.units = ODV_HEADINGS.get(
+            plain(column.name), (column.name, column.units)
+        )
         is_detail = plain(column.name) in ODV_STATION or column.axis in ("latitude", "longitude")
         if is_detail or (column.axis == "time" and number < (first_flag or len(columns))):
             own = column.parsed
             column.parsed = own.fillna(pd.Series(own.array[firsts], own.index))
+    _prefer_times_of_samples(columns)
 
 
-def canadian_tide_gauges(columns: list[Column]) -> None:
-    """Fisheries and Oceans Canada gives a gauge's longitude in degrees west, without a sign."""
+def _prefer_times_of_samples(columns: list[Column]) -> None:
+    """The date of a station that holds a series is only its start."""
+    for column in columns:
+        is_julian = plain(column.name) == "chronological_julian_date" and column.is_numbers
+        if (is_julian or plain(column.name) == "time_iso8601") and column.first:
+            columns[:] = [other for other in columns if other.axis != "time"]
+            column.name, column.units = "time", "days since 1970-01-01" if is_julian else ""
+            column.parsed = column.parsed - JULIAN_DAY_OF_1970 if is_julian else column.parsed
+            return
+
+
+def whp_exchange(columns: list[Column]) -> None:
+    """The hydrographic programmes' bottle files write 06:30 as 0630, and the bed as DEPTH."""
+    named = {column.name: column for column in columns}
+    if named.keys() >= {"EXPOCODE", "CTDPRS", "DEPTH"}:
+        named["DEPTH"].name = "BOTTOM_DEPTH"
+    if named.keys() >= {"EXPOCODE", "TIME"} and not named["TIME"].is_dates:
+        digits = named["TIME"].parsed.str.strip().str.zfill(4)
+        named["TIME"].parsed = digits.str.replace(r"^(\d\d)(\d\d)$", r"\1:\2", regex=True)
+
+
+def canadian_stations(columns: list[Column]) -> None:
+    """Fisheries and Oceans Canada gives longitudes in degrees west, without a sign."""
+    named = {column.name: column for column in columns}
+    if named.keys() >= {"STN_ID", "Q_FLAG", "LONGITUDE", "DEPTH"}:  # a wave buoy
+        named["LONGITUDE"].units, named["DEPTH"].name = "degrees_west", "BOTTOM_DEPTH"
+        if named["LONGITUDE"].is_numbers:
+            named["LONGITUDE"].parsed = named["LONGITUDE"].parsed.abs()
     settings = columns[0].layout.settings
     longitude = settings.get("longitude_decimal_degrees", "")
-    if "station_number" in settings and any(column.name == "SLEV" for column in columns):
+    if "station_number" in settings and "SLEV" in named:
         settings["longitude_decimal_degrees"] = f"-{longitude.lstrip('-')}"
+
+
+def coops(columns: list[Column]) -> None:
+    """NOAA's tide stations name their tests by letters, and omit the units that were asked for."""
+    if len(columns) < 3 or columns[0].name != "Date Time" or columns[1].name not in COOPS_UNITS:
+        return
+    value, tests = columns[1], [column for column in columns if column.name in {*"FRLTXN"}]
+    if not (tests or columns[2].name == "Sigma"):
+        return
+    value.units = value.units or COOPS_UNITS[value.name]
+    value.attrs["ancillary_variables"] = " ".join(test.name for test in tests)
+    for test in tests:
+        test.attrs |= {"flag_values": "0 1", "flag_meanings": "passed failed"}
+    if columns[-1].name == "Quality":  # preliminary or verified, which rejects nothing
+        columns[-1].name = "Status"
 
 
 def zone_in_a_column(columns: list[Column]) -> None:
@@ -134,11 +190,63 @@ def positions_in_parts(columns: list[Column]) -> None:
             degrees.parsed = degrees.parsed.mask(is_negative, -degrees.parsed.abs())
 
 
+def seconds_since_1970(columns: list[Column]) -> None:
+    """Sofar's buoys, among others. Larger numbers would be milliseconds."""
+    for column in columns:
+        is_epoch = re.fullmatch("(epoch|unix)_?time(stamp)?", plain(column.name))
+        if is_epoch and column.is_numbers and not column.units and column.parsed.max() < 1e10:
+            column.units = "seconds since 1970-01-01"
+
+
+def quantities_in_rows(columns: list[Column]) -> None:
+    """Copernicus, among others, puts every quantity in one column, and its name in another."""
+    value, kinds, units, flag = (
+        next((column for column in columns if re.fullmatch(heading, plain(column.name))), None)
+        for heading in (VALUE_HEADING, KIND_HEADING, "(measurement_?|result_?)?units?", "value_qc")
+    )
+    if value is None or kinds is None or kinds.cells.empty:
+        return
+    if len(kinds.cells) > MOST_KINDS:
+        raise ValueError(
+            f"{value.layout.path} has over {MOST_KINDS} in {kinds.name!r}. Keep fewer."
+        )
+    columns[:] = [column for column in columns if column not in (value, units)]
+    if flag:
+        flag.name = "qc"
+    for kind in kinds.cells:
+        rows = kinds.spread(kinds.cells == kind, False)
+        stated = set(units.spread(units.cells, "")[rows]) - {""} if units else {value.units}
+        if len(stated) > 1:
+            raise ValueError(f"{value.layout.path} gives {kind!r} in {sorted(stated)}. Use one.")
+        own = value.parsed.where(rows)
+        columns.append(replace(value, name=kind, units="".join(stated), parsed=own, attrs={}))
+
+
+def flags_by_heading(columns: list[Column]) -> None:
+    """Link flags such as `Sea Temp QC Flag` and `F_Temp`. CF's lists allow no spaces in a name."""
+    named = {plain(re.sub(BRACKETS, " ", column.name)): column for column in columns}
+    for name, column in named.items():
+        found = re.fullmatch(FLAG_HEADING, name)
+        judged = named.get(found[found.lastindex or 0]) if found else None
+        if is_flag(name, {}) or (judged and not column.units):
+            column.name = "_".join(re.sub(BRACKETS, " ", column.name).split())
+            if not is_flag(column.name, column.attrs):
+                column.attrs["standard_name"] = "quality_flag"
+            if judged and judged.name.lower() not in stems_of(column.name):
+                linked = judged.attrs.get("ancillary_variables", "")
+                judged.attrs["ancillary_variables"] = f"{linked} {column.name}".strip()
+
+
 PRODUCERS = (
     ndbc,
     ocean_data_view,
-    canadian_tide_gauges,
+    whp_exchange,
+    canadian_stations,
+    coops,
     zone_in_a_column,
     half_days_in_a_column,
     positions_in_parts,
+    seconds_since_1970,
+    quantities_in_rows,
+    flags_by_heading,
 )

@@ -29,6 +29,7 @@ Range = tuple[float, float]
 
 LABEL_HEADINGS = (
     r"(.*_)?(id|name|code|station|platform|site|buoy|wmo|cruise)|(platform|station)_number|stn"
+    r"|expocode|version"
 )
 FLAG_CODE = r"-?\d+(?:[.,]0+)?"
 # The values that each axis can take, and its attributes.
