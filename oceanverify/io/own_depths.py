@@ -30,7 +30,7 @@ OTHER_DEPTHS = (
     r"bath|bot(?!tle)|bed|floor|water_?dep|total|topo|site|station"  # those of the bed
     r"|mix|layer|thermoc|isotherm|secchi|(^|_)err|std"
 )
-MAYBE_DEPTH = rf"(?!.*({OTHER_DEPTHS})).*(dep(?!lo|ar|os|en)|prs|prd)"
+MAYBE_DEPTH = rf"(?!.*({OTHER_DEPTHS})).*(dep(?!lo|ar|os|en)|prs|prd|vertical_pos)"
 MAYBE_HEIGHT = rf"(?!.*({OTHER_DEPTHS}))(.*(height|alt|elev)|z$)"
 OTHER_LENGTHS = (
     r"dist|vis|accur|uncert|radius|length|range|north|east|wave|wind|max|min|(^|_)[xy](_|$)"
@@ -177,16 +177,15 @@ def _unexplained_lengths(unnamed: Variables) -> Iterator[tuple[str, xr.Variable]
         is_known = identify(name, variable.attrs).quantity in QUANTITIES.values()
         if is_known or re.search(f"{OTHER_DEPTHS}|{OTHER_LENGTHS}", labels):
             continue
-        if units is None:
-            if re.match(f"lev(el)?$|{WATER_PRESSURE}", labels):
-                numbers = _as_numbers(variable)
-                yield name, numbers.where(_is_beyond_weather(numbers))
-        elif to_metres := find_conversion(units, "m"):
+        if units and (to_metres := find_conversion(units, "m")):
             metres = _as_numbers(variable) * to_metres[0]
             yield name, -metres.clip(max=0) if re.match(MAYBE_HEIGHT, labels) else metres
-        elif to_decibars := find_conversion(units, "dbar"):
+        elif units and (to_decibars := find_conversion(units, "dbar")):
             decibars = _as_numbers(variable) * to_decibars[0]
             yield name, decibars.where(decibars > HIGHEST_AIR_PRESSURE / 100)
+        elif re.match(f"lev(el)?$|{WATER_PRESSURE}", labels) and (not units or "bar" in units):
+            numbers = _as_numbers(variable)
+            yield name, numbers.where(_is_beyond_weather(numbers))
 
 
 def _numbers_in_labels(in_water: Variables, station: Station) -> list[tuple[str, xr.Variable]]:

@@ -16,12 +16,15 @@ Variables = Mapping[Hashable, xr.Variable] | Mapping[str, xr.Variable]
 _SUFFIXES = (
     r"seadatanet_qc|level_qc|qc(_agg|_flags?|_tests|_results|_executed)?|qartod_(results|executed)"
     r"|quality(_control|_flags?|_level)?|flag_w|(wod|iquod)(profile)?flag|origflag|flags?"
-    r"|qcflags?|qf|qual|uql"
+    r"|qcflags?|qf|qa|qaqc|qual|uql"
 )
 _PREFIX = r"(qc|qf|flags?|qual(ity)?)_"
-_FOR_ALL = r"qc(_?flags?)?|qf|quality(_level|_flags?)?|flags?|(l2p|iquam)_flags|observation_qc"
+_FOR_ALL = (
+    r"qc(_?flags?)?|qf|quality(_?(level|flags?|code))?|flags?|(l2p|iquam)_flags|observation_qc"
+)
 _FLAG_NAME = (
-    f"{_FOR_ALL}|.+_({_SUFFIXES})|{_PREFIX}.+|.+qc|..+flags?(_?primary)?|qartod_.+|{TAO_FLAG}"
+    f"{_FOR_ALL}|.+_({_SUFFIXES})|{_PREFIX}.+|qartod_.+|{TAO_FLAG}"
+    "|.+qc|..+(flags?(_?primary)?|quality)"  # not CODAS's `pflag`, which is already applied
 )
 # The tropical moored buoy arrays flag a speed and a direction, but not the components.
 _TAO_ORIGINS = {"u_320|v_321": ("cs_300", "cd_310"), "wu_422|wv_423": ("ws_401", "wd_410")}
@@ -68,7 +71,7 @@ def stems_of(flag: str) -> tuple[str, ...]:
     if not (stems or _is_named_like_flag(flag)) and cuts:
         # Its attributes made it a flag, so its first or last word is the producer's term for one.
         return flag[cuts[-1] + 1 :], flag[: cuts[0]]
-    return tuple(stems) or (re.sub(f"(qc|flags?)$|^{_PREFIX}", "", flag),)
+    return tuple(stems) or (re.sub(f"(qc|flags?|quality)$|^{_PREFIX}", "", flag),)
 
 
 def linked_from(attrs: Attrs) -> list[str]:

@@ -74,6 +74,8 @@ def test_feet_in_a_name(opened):
         ((row("elevation (m)", "-40"),), "elevation"),
         ((row("level", "40"),), "level"),
         ((row("Bin", "3"),), "Bin"),
+        ((row("Press (d-bar)", "40"),), "Press"),
+        ((row("Vertical Position m", "40"),), "Vertical"),
         ((row("ctd_pressure", "40"),), "ctd_pressure"),
         ((row("bottle_depth", "40"),), "bottle_depth"),
         ((row("thermistor_depth", "40"),), "thermistor_depth"),
@@ -138,6 +140,7 @@ def test_a_time_is_put_together(opened, given):
         ("date,GMT,x\n2020-01-01,0630,1", "'GMT' looks like"),
         ("time,elapsed (s)\n2020-01-01 07:00,0\n2020-01-01 07:00,90000", "'elapsed' looks like"),
         ("time,lat_deg,lat_min,lon\n2020-01-01,10,30.5,2", "their minutes"),
+        ("time,lat,lon (deg W)\n2020-01-01,10,-30", "negative, yet in 'deg W'"),
         ({"lon": ("n", [1.0, -999.0])}, "the longitude -999"),
         (row("depth,sample_depth", "150,40"), "depth of the bed"),
         ("/begin_header\n/fields=date,time,Wt\n/end_header\n20200101,06:00:00,1", "SeaBASS"),
@@ -215,6 +218,7 @@ def kept(observations, name, **qc):
         "waveFlagPrimary,note",
         "editflag,note",
         "T_qual,note",
+        "QualityCode,note",
     ],
 )
 def test_flags_under_other_headings(opened, flags):
@@ -275,3 +279,11 @@ def test_pressures_as_centres_write_them(opened, text):
 
 def test_a_hint_counts_beside_any_temperature(opened):
     assert "possible_depth" in opened("time,TEMPPR01 [degC],Tiefe [m]\n2020-01-01,15,40").variables
+
+
+@pytest.mark.parametrize(
+    ("name", "gap"), [("temp", -9.99e-29), ("u (cm/s)", 999.9), ("sla (m)", -9.999), ("hs", 9.999)]
+)
+def test_gaps_that_would_be_possible_values(opened, name, gap):
+    table = opened(f"time,lat,lon,{name}\n2020-01-01,1,1,2\n2020-01-02,9.999,1,{gap}")
+    assert_array_equal([table[name.split()[0]], table["latitude"]], [[2, np.nan], [1, 9.999]])

@@ -44,8 +44,9 @@ AXIS_COLUMNS: dict[str, tuple[Range, dict[str, str]]] = {
 GAP_SETTINGS = r"(missing|fill|no_?data|null|bad)(_?(data|values?))*(_(code|flag))?"
 # Runs of nines such as 99.9 and 9999, and the ends of 16-bit integers.
 _NINES = [float(f"{'9' * whole}.{'9' * part}") for whole in range(2, 10) for part in range(5)]
-GAP_SHAPES = np.outer([1, -1], [*_NINES, 32767, 32768]).ravel()
+GAP_SHAPES = np.outer([1, -1], [*_NINES, 9.999, 9.9999, 32767, 32768]).ravel()
 HUGE = 1e20
+SEA_BIRD_GAP = -9.99e-29
 DECIBARS = ("dbar", "db", "decibar", "decibars")
 
 
@@ -148,6 +149,7 @@ def _number_field(column: Column, decimal: str, attrs: Attrs) -> Field:
     axis, settings = column.axis if column.axis in AXIS_COLUMNS else "", column.layout.settings
     numbers = read_numbers(column, decimal, HEMISPHERES.get(axis, ""))
     attrs = {key: value for key, value in attrs.items() if value}
+    numbers[numbers == SEA_BIRD_GAP] = np.nan
     for key, value in settings.items():
         if re.fullmatch(GAP_SETTINGS, key):
             numbers[numbers == pd.to_numeric(value.replace(",", "."), errors="coerce")] = np.nan
@@ -155,6 +157,8 @@ def _number_field(column: Column, decimal: str, attrs: Attrs) -> Field:
         possible, defaults = AXIS_COLUMNS[axis]
         numbers[_gaps(numbers, possible, is_counted=False)] = np.nan
         if axis in HEMISPHERES and re.search(r"(\b|_)(s|w|south|west)$", column.units.lower()):
+            if not (numbers > 0).any():  # the sign may only repeat what the units say
+                column.refuse(numbers < 0, f"is negative, yet in {column.units!r}. Remove one.")
             return Field(("obs",), -numbers, dict(defaults))
         return Field(("obs",), numbers, defaults | attrs)
     if is_flag(column.name, attrs):
@@ -193,11 +197,12 @@ def _gaps(numbers: np.ndarray, possible: Range | None, is_counted: bool) -> np.n
             is_gap = not is_counted or abs(suspect) >= HUGE or 4 * held.sum() > others.size
         elif suspect <= -999:
             is_gap = _stands_out(suspect, held, others)
-        elif possible or not others.size:
+        elif not others.size:
             is_gap = not possible and (suspect < 0 or suspect >= HUGE)
+        elif 10 < suspect < 100:  # a real 99 is common among percentages and counts
+            is_gap = not possible and suspect > 10 * np.abs(others).max()
         else:
-            # A real 99 is common among percentages and counts.
-            is_gap = abs(suspect) > (10 if 0 < suspect < 100 else 3) * np.abs(others).max()
+            is_gap = (is_counted or not possible) and abs(suspect) > 3 * np.abs(others).max()
         if is_gap:
             gaps |= held
     return gaps
