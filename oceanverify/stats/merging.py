@@ -16,7 +16,7 @@ import xarray as xr
 from oceanverify.cf.calendars import DAY, is_datetime, months_and_seconds
 from oceanverify.cf.units import conversion
 from oceanverify.chunks import each_chunk, load_coordinate
-from oceanverify.description import axis_kind, bounds_of, quantity_of
+from oceanverify.description import QUANTITIES, axis_kind, bounds_of, quantity_of
 from oceanverify.engine.options import is_streamed
 from oceanverify.engine.pairs import KEPT_APART, OVERLAPPING, Pairs, SavedMoments, Scorable
 from oceanverify.engine.passes import PER_MAP, setting_of
@@ -27,6 +27,7 @@ Array = np.ndarray
 Attrs = dict[str, object]
 OPEN_AXES = "open_axes"  # an attribute of sums: the axes whose labels may differ between parts
 _LARGEST_HASHED = 1 << 22  # values
+_FAMILIES = {quantity.family for quantity in QUANTITIES.values()}
 _MONTH = 32 * DAY
 _NO_SPANS = np.empty((2, 0))
 
@@ -76,8 +77,9 @@ def _digest(*arrays: Array) -> str:
 
 def _settings(part: xr.Dataset) -> Attrs:
     found = {name: part.attrs.get(name) for name in (*BUILT_IN, "by", "units", "quantity")}
-    if (name := found["quantity"]) and (quantity := quantity_of(name, {"standard_name": name})):
-        found["quantity"] = quantity.family  # 0.2.0 saved some under their standard names
+    name = found["quantity"]  # a family's; but 0.2.0 saved some under their standard names
+    if name and name not in _FAMILIES and (quantity := quantity_of(name, {"standard_name": name})):
+        found["quantity"] = quantity.family
     # An ensemble may lack a member on some days. Scores that mind have an axis that shows it.
     found["members"] = str(found["members"]).partition(" of ")[0]
     found["dimensions"], found["contents"] = sorted(map(str, part.dims)), sorted(map(str, part))
@@ -167,9 +169,8 @@ def _spans(source: Scorable) -> Array:
         spans = np.array([np.atleast_1d(attrs[f"period_{side}"]) for side in ("start", "end")])
         if (dates := source.coords.get("date")) is None or not is_datetime(dates):
             return spans
-        return spans[
-            :, np.isin(spans[0] // DAY, _ordinal(dates.values) // DAY)
-        ]  # those still selected
+        is_still_selected = np.isin(spans[0] // DAY, _ordinal(dates.values) // DAY)
+        return spans[:, is_still_selected]
     if name is None or not is_datetime(source.coords[name]):
         return _NO_SPANS
     times = source.coords[name]

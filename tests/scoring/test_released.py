@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 import xarray as xr
 from cases import core_scores
 
@@ -55,3 +56,17 @@ def test_moments_without_the_later_variables_merge_with_new_ones():
         merged = ov.merge_moments(parts)
         assert merged.verify.counts().total == 8
         xr.testing.assert_allclose(merged.verify.scatter_index(), pairs.verify.scatter_index())
+
+
+def test_directions_merge_under_their_released_name_but_not_with_those_of_wind():
+    def moments(day, standard_name):
+        attrs = {"units": "degree", "standard_name": standard_name}
+        sides = {"forecast": ("time", [5.0], attrs), "observation": ("time", [355.0], attrs)}
+        time = np.array([f"2024-01-0{day}"], "M8[ns]")
+        return xr.Dataset(sides, {"time": time}).verify.moments()
+
+    waves = "sea_surface_wave_from_direction"
+    released = moments(1, waves).assign_attrs(quantity=waves)
+    assert ov.merge_moments([released, moments(2, waves)]).verify.mae() == 10
+    with pytest.raises(ValueError, match="quantity"):
+        ov.merge_moments([moments(1, waves), moments(2, "wind_from_direction")])
