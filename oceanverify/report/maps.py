@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify.cf.sphere import edges_between, unit_vectors
+from oceanverify.cf.units import conversion
 from oceanverify.description import find_axis
 from oceanverify.plot import labels, places
 from oceanverify.plot.coastlines import coast_in
@@ -156,11 +157,22 @@ def _pooled(top: xr.Dataset, kept: list[str], cells: Array, pixels: Array) -> xr
 
     weights = panels("n")
     n = totals(weights)
+
+    def mean(values: Array) -> Array:
+        return np.asarray(totals(weights * values) / np.where(n > 0, n, np.nan))
+
     variables = {"n": ([*kept, "cell"], n.astype(int), top["n"].attrs)}
     for name in (name for name in _METRICS if name in top):
-        power = 2 if name == "rmse" else 1
-        mean = totals(weights * np.nan_to_num(panels(name)) ** power) / np.where(n > 0, n, np.nan)
-        variables[name] = ([*kept, "cell"], mean ** (1 / power), top[name].attrs)
+        scores = np.nan_to_num(panels(name))
+        if name == "rmse":
+            pooled = np.sqrt(mean(scores**2))
+        elif name == "bias" and top.attrs.get("transform") == "circular":
+            radians = conversion(str(top[name].attrs.get("units", "degree")), "radian")[0]
+            pooled = np.arctan2(mean(np.sin(scores * radians)), mean(np.cos(scores * radians)))
+            pooled /= radians
+        else:
+            pooled = mean(scores)
+        variables[name] = ([*kept, "cell"], pooled, top[name].attrs)
     return xr.Dataset(variables, {dim: top[dim].variable for dim in kept})
 
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose
 from oceanverify.plot.places import Projection
 from oceanverify.report import write_report
 from oceanverify.report.case import Leads
-from oceanverify.report.maps import maps_of
+from oceanverify.report.maps import _pooled, maps_of
 
 
 def data_in(page):
@@ -200,3 +200,12 @@ def test_damaged_results_are_named(edited, name, content, message):
         (folder / name).write_text(content)
     with pytest.raises(ValueError, match=message):
         write_report(folder)
+
+
+def test_a_pixel_pools_the_bias_of_directions_around_the_circle():
+    attrs = {"units": "degree", "standard_name": "sea_surface_wave_from_direction"}
+    sides = {"forecast": [[170.0, 200.0]], "observation": [[0.0, 0.0]]}
+    pairs = xr.Dataset({name: (("time", "x"), v, attrs) for name, v in sides.items()})
+    scores = pairs.verify.moments(dim="time").verify.summary(["n", "bias"], dim=[])
+    pooled = _pooled(scores, [], np.arange(2), np.zeros(2, int))
+    assert_allclose(pooled["bias"], -175)
