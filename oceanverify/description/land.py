@@ -20,6 +20,8 @@ class Land(NamedTuple):
     masks: tuple[Hashable, ...]
     unmarked: bool
     evidence: str
+    is_bare: bool = False
+    """As `unmarked`, but also for waves, whose zeros are land only if nothing is missing."""
 
 
 def own_masks(

@@ -390,14 +390,17 @@ class Description:
         if "land" in self.attrs:
             return Land(masks, False, f"declared as {self.attrs['land']}")
         evidence = ", ".join(map(str, masks)) or "missing values"
-        if self.quantity is None or not self.quantity.zero_is_land or len(self.sizes) < 2:
+        quantity = self.quantity
+        zero_tells = quantity and (quantity.zero_is_land or quantity.name == "wave_height")
+        if quantity is None or not zero_tells or len(self.sizes) < 2:
             return Land(masks, False, evidence)
         position, vertical = self.position, self.vertical
         is_map = position is not None and position.has_rows and len(position.dims) > 1
         # Fixed levels run into the bed, which a mask of the surface does not show.
         levels = vertical.dim if vertical and vertical.kind != "formula" else None
         is_covered = bool(masks) and (levels is None or levels in self._dims(*masks))
-        return Land(masks, is_map and not is_covered, evidence)
+        is_bare = is_map and not is_covered
+        return Land(masks, is_bare and quantity.zero_is_land, evidence, is_bare)
 
     def sea(self) -> list[xr.Variable]:
         """Boolean masks, lazy if the file's are. A cell is sea where all of them are true."""

@@ -87,6 +87,7 @@ class Guard:
     possible: PossibleRange | None = None
     map_dims: tuple[Hashable, ...] = ()  # given if zeros could be land
     level: tuple[Hashable, int] | None = None  # its dimension of levels, and 1 if they go down
+    has_real_zeros: bool = False  # as waves have under ice, in a model that leaves its land missing
 
     @classmethod
     def of(cls, source: Description, target: Description) -> "Guard":
@@ -95,8 +96,9 @@ class Guard:
         if source.quantity is None and quantity and quantity.zero_is_land:
             source = replace(source, attrs=dict([*source.attrs.items(), *quantity.attrs.items()]))
         guard = cls(source.name, PossibleRange.of(quantity, units, source.label, source.name))
-        if source.position and source.land.unmarked:
-            guard = replace(guard, map_dims=source.position.dims[-2:])
+        if source.position and source.land.is_bare:
+            map_dims = source.position.dims[-2:]
+            guard = replace(guard, map_dims=map_dims, has_real_zeros=not source.land.unmarked)
             has_depths = source.vertical and source.vertical.kind in ("depth", "pressure")
             if has_depths and (levels := Levels.of(source)) and levels.dim:
                 guard = replace(guard, level=(levels.dim, -1 if levels.top else 1))
@@ -108,6 +110,8 @@ class Guard:
 
     def refuse_land_zeros(self, values: Array, dims: Sequence[Hashable]) -> None:
         if not self.map_dims or not set(self.map_dims) <= set(dims):
+            return
+        if self.has_real_zeros and np.isnan(values).any():
             return
         others = [dim for dim in dims if dim not in self.map_dims]
         maps, axis = values.transpose([dims.index(d) for d in (*others, *self.map_dims)]), None

@@ -658,3 +658,15 @@ def test_an_extreme_or_a_spread_pairs_only_with_its_like(method):
         with pytest.raises(ov.DescriptionError, match="By its cell_methods"):
             ov.pair(*sides)
     assert ov.pair(ov.declare(other, quantity={"sst": "temperature"}), plain).verify.rmse() == 0
+
+
+def test_zero_waves_are_land_unless_land_is_missing():
+    heights = np.where(np.arange(6) > 2, 0.0, 2 + np.zeros((6, 1)))
+    axes = {"lat": np.arange(6.0), "lon": np.arange(6.0)}
+    model = xr.DataArray(heights, axes, name="hs", attrs={"units": "m"})
+    buoy = xr.DataArray([1.0], {"lat": ("obs", [2.0]), "lon": ("obs", [2.5])}, "obs")
+    with pytest.raises(ov.DescriptionError, match="exact zeros"):
+        ov.pair(model, buoy)
+    assert ov.pair(ov.declare(model, land=0), buoy)["forecast"].isnull().all()
+    beside_ice = model.where(model["lat"] < 5)
+    assert ov.pair(beside_ice, buoy)["forecast"] == 1
