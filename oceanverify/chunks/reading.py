@@ -33,14 +33,14 @@ def lazy_array(array: Stored, chunks: Sequence[int | tuple[int, ...]], label: st
     )
 
 
-class Columns(Protocol):
+class ChunkByName(Protocol):
     """One chunk of each of several arrays, by name."""
 
     def __getitem__(self, name: str, /) -> np.ndarray: ...
 
 
 def lazy_columns(
-    readers: Sequence[Callable[[], Columns]],
+    readers: Sequence[Callable[[], ChunkByName]],
     lengths: Sequence[int],
     examples: Mapping[str, np.ndarray],
 ) -> dict[str, Lazy]:
@@ -66,5 +66,5 @@ def lazy_columns(
     }
 
 
-def _read(readers: np.ndarray) -> Columns:
+def _read(readers: np.ndarray) -> ChunkByName:
     return readers[0]()

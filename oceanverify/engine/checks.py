@@ -125,9 +125,8 @@ class Checks:
         if self.may_be_fractions:
             _refuse_fractions(block() for block in cut((), _BLOCK_VALUES))
         maps = cut(self.map_dims, 1) if self.map_dims else []
-        for one_map in dict.fromkeys(
-            maps[:1] + maps[-1:]
-        ):  # the first has the coast, the last the bed
+        # The first map has the coast, and the last the bed.
+        for one_map in dict.fromkeys(maps[:1] + maps[-1:]):
             block = replace(one_map(), possible=ANY_VALUE)
             sides = block.forecast, block.observation
             for name, side in zip(self.unmarked_land, sides, strict=True):

@@ -25,7 +25,7 @@ _OPEN_GATE = Gate(np.ones((), bool), "none")
 _ZERO = np.zeros((), np.int32)  # stands in for labels or weights, if there are none
 
 
-class _Layout(NamedTuple):
+class _Arrangement(NamedTuple):
     flat: list[Array]  # the memory of each operand
     table: Array  # for each row: where it starts in each operand, then among the block's cells
     steps: Array  # along a row, for the same columns
@@ -45,7 +45,7 @@ def _lay_out(
     contiguous: int = 0,
     unstrided: Sequence[int] = (),
     labelled: bool = False,
-) -> _Layout:
+) -> _Arrangement:
     """Operands are copied where they must be, so that the first few are `contiguous` along the
     rows, and those at the positions `unstrided` are contiguous or constant. If `labelled`, the
     last operand is the labels.
@@ -69,7 +69,7 @@ def _lay_out(
     for axis in sorted(outer, key=lambda axis: not kept[axis]):  # makes a cell's rows adjacent
         moves = np.arange(shape[axis])[:, None] * steps[axis]
         table = (table[:, None] + moves).reshape(-1, len(operands) + 1)
-    return _Layout(
+    return _Arrangement(
         [flat for flat, _, _ in found],
         table,
         steps[inner[-1]].copy() if inner else np.zeros(len(operands) + 1, np.int64),
@@ -115,7 +115,7 @@ def _contiguous_along(array: Array, shape: tuple[int, ...], inner: tuple[int, ..
     return np.moveaxis(np.moveaxis(np.broadcast_to(array, spread), own, last).copy(), last, own)
 
 
-def _pair_by_pair(shape: tuple[int, ...], *operands: Array) -> _Layout:
+def _pair_by_pair(shape: tuple[int, ...], *operands: Array) -> _Arrangement:
     """For a loop that gives a value for each pair. The first two operands are made contiguous."""
     return _lay_out(operands, shape, (True,) * len(shape), 2, range(len(operands)))
 
@@ -136,7 +136,7 @@ class _Prepared(NamedTuple):
     """A block as the loops of moments take it."""
 
     block: Block
-    layout: _Layout
+    layout: _Arrangement
     accepted: tuple[tuple[int, int], ...]  # by each gate: the lowest byte, and the span above it
 
     @property

@@ -98,7 +98,7 @@ def _ingredients(side: Side, qc: QcRule, label: str) -> Ingredients:
     return Ingredients.of(side, qc, label)
 
 
-class Sides:
+class PairInputs:
     """The models and observations of one call of `ov.pair`, after `attach`."""
 
     def __init__(self, plain_pair: PlainPair, models: Models, observation: Side, qc: QcRule):

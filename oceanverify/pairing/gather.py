@@ -260,10 +260,8 @@ class _Chunk:
             is_masked = self._interpolated(mask, dims, stencils, (np.nan, np.nan, 0.0))[1]
             np.putmask(sums, is_masked, np.nan)
             in_doubt &= ~is_masked
-        if in_doubt.any():
-            self._by_listing(
-                values, visit[np.flatnonzero(in_doubt.any(axis=0))]
-            )  # raises, if they are wrong
+        if in_doubt.any():  # listing those values raises, if they are wrong
+            self._by_listing(values, visit[np.flatnonzero(in_doubt.any(axis=0))])
         return sums
 
     def _interpolated(

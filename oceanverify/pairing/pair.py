@@ -14,7 +14,7 @@ from oceanverify.chunks.gathering import with_blanks
 from oceanverify.deferred import in_order, masked
 from oceanverify.derivation.inputs import QcRule
 from oceanverify.description import attach, description_of
-from oceanverify.pairing.derived import Sides
+from oceanverify.pairing.derived import PairInputs
 from oceanverify.pairing.match import Chosen, Match, match_one, side_by_side
 from oceanverify.pairing.observations import repeats
 from oceanverify.pairing.resampling import GAPS, Method
@@ -125,7 +125,7 @@ def pair(
         raise ValueError("The mapping of forecasts is empty.")
     models = {label: _attached(model, "forecast") for label, model in given.items()}
     as_stored = partial(_pair_stored, Method(space, time), qc, allow_empty)
-    sides = Sides(as_stored, models, _attached(observation, "observation"), qc)
+    sides = PairInputs(as_stored, models, _attached(observation, "observation"), qc)
     if variables is None:
         return sides.pairs(variable, mdt)
     if variable is not None:
