@@ -168,7 +168,7 @@ def _departures(
 ) -> tuple[float, ...]:
     total = plain = square = 0.0
     for i in range(a.size):
-        departure = np.float64(a[i]) - np.float64(b[i]) - centre
+        departure: float = np.float64(a[i]) - np.float64(b[i]) - centre
         is_finite = abs(departure) < np.inf
         departure, weight = departure if is_finite else 0.0, weights[i] if varies else 1.0
         total += weight if is_finite else 0.0

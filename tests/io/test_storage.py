@@ -201,6 +201,7 @@ def test_zarr_decodes_and_joins_like_netcdf(tmp_path, synthetic_grid):
 def test_any_zarr_layout_reads_as_zarr_does(tmp_path_factory, chunks, dtype, storage):
     store = tmp_path_factory.mktemp("store")
     storage = {"zarr_format": 3, **storage}
+    dtype = dtype if storage["zarr_format"] == 2 else dtype[1:]  # there, a codec has the byte order
     names = {"attributes": {"_ARRAY_DIMENSIONS": ["y", "x"]}}
     zarr.open_group(store, mode="w", zarr_format=storage["zarr_format"])
     array = zarr.create_array(
@@ -211,6 +212,21 @@ def test_any_zarr_layout_reads_as_zarr_does(tmp_path_factory, chunks, dtype, sto
     assert_array_equal(stored[1:, 2:], array[1:, 2:])
     positions = np.array([4, 0, 2, 4]), np.array([10, 3, 0, 10])
     assert_array_equal(stored.pick(positions), array[...][positions])
+
+
+@pytest.mark.parametrize("order", "CF")  # read by us, and by the library
+def test_a_truncated_blosc_chunk_is_an_error(tmp_path, order):
+    """Blosc stores noise as it is, and would read whatever follows it in memory."""
+    layout = {"shape": (40, 50), "dtype": "u1", "order": order, "compressors": numcodecs.Blosc()}
+    array = zarr.open_group(tmp_path, mode="w", zarr_format=2).create_array("v", **layout)
+    array.attrs["_ARRAY_DIMENSIONS"] = ["y", "x"]
+    array[:] = values = np.random.default_rng(0).integers(0, 256, array.shape)
+    stored = pickle.loads(pickle.dumps(read_stored(str(tmp_path)).fields["v"].array))
+    assert_array_equal(stored[...], values)
+    chunk = tmp_path / "v/0.0"
+    chunk.write_bytes(chunk.read_bytes()[:1000])
+    with pytest.raises(ValueError, match="truncated"):
+        stored[...]
 
 
 def test_a_zarr_store_that_has_gone_is_an_error(tmp_path, synthetic_grid):

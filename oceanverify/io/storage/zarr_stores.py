@@ -108,15 +108,32 @@ class ZarrChunks(ChunkedArray):
         values = np.broadcast_to(np.array(self.fill, self.dtype), count)
         if stored:
             with naming_file(self.folder):
-                data = self.compressor.decode(stored) if self.compressor else stored
+                data = self._decompressed(stored)
                 values = np.frombuffer(data, self.dtype).reshape(count)
         if self.unwritten is not None and _is_blank(values):
             values = np.broadcast_to(np.array(self.unwritten, self.dtype), count)
         return values[offsets]
 
+    def _decompressed(self, stored: Bytes) -> Bytes:
+        from oceanverify.io.storage.zarr_blosc import check_length
+
+        if self.compressor is None:
+            return stored
+        if self.compressor.codec_id == "blosc":
+            check_length(stored)
+        return self.compressor.decode(stored)
+
 
 def _is_blank(chunk: np.ndarray) -> bool:
     return chunk.size > 1 and not chunk.flat[0] and not chunk.any()
+
+
+def _compressors(array: "zarr.Array") -> list[str]:
+    """Their names, in the order in which they were applied."""
+    codecs: Sequence[Any] = array.compressors  # each format has its own kind
+    if array.metadata.zarr_format == 2:
+        return [codec.codec_id for codec in codecs]
+    return [codec.to_dict()["name"].removeprefix("numcodecs.") for codec in codecs]
 
 
 def _as_chunk_files(variable: ZarrVariable) -> ZarrChunks | None:
@@ -124,16 +141,11 @@ def _as_chunk_files(variable: ZarrVariable) -> ZarrChunks | None:
     import numcodecs
     from zarr.codecs import BytesCodec
 
-    array, folder = variable.array, variable.store
+    array, folder, names = variable.array, variable.store, _compressors(variable.array)
     if array.metadata.zarr_format == 2:
         is_plain = array.order == "C"
-        names = [codec.codec_id for codec in array.compressors]  # type: ignore[union-attr]
     else:
-        is_plain = isinstance(array.serializer, BytesCodec) and array.serializer.endian in (
-            None,
-            BytesCodec().endian,
-        )
-        names = [codec.to_dict()["name"] for codec in array.compressors]  # type: ignore[union-attr]
+        is_plain = array.serializer in (BytesCodec(), BytesCodec(endian=None))
     is_numbers = array.dtype.kind in "fiu" and array.dtype.isnative and is_plain
     if not isinstance(folder, str) or not is_numbers or array.shards or array.filters:
         return None
@@ -155,6 +167,8 @@ def _as_chunk_files(variable: ZarrVariable) -> ZarrChunks | None:
 
 def read_zarr(store: str | Address) -> Source:
     """The variables of a store as they are stored, none of them read yet."""
+    from oceanverify.io.storage.zarr_blosc import with_checked_chunks  # imports Zarr
+
     attrs, arrays = _attempt(store, partial(_open, store))
     fields, stored_bytes, versions = {}, 0, []
     for name, array in arrays.items():
@@ -172,6 +186,8 @@ def read_zarr(store: str | Address) -> Source:
             version, stored_bytes = (sum(sizes), sum(changes)), stored_bytes + sum(sizes)
         versions.append(version)
         own = _with_fill_value(array, own)
+        if _compressors(array)[-1:] == ["blosc"] and not array.shards:
+            array = with_checked_chunks(array)
         variable = ZarrVariable(store, version, array, _unwritten(name, array, own))
         fields[name] = Field(tuple(dims), _as_chunk_files(variable) or variable, own)  # type: ignore[arg-type]
     return Source(
