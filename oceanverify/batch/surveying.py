@@ -146,8 +146,10 @@ class Surveyor:
         first, faults = int(len(files) * self.head_start), dict[str, Fault]()
         waiting = self._unknown(given, files[first:] + files[:first])
         count = max(_FEWEST_BETWEEN_SAVES, len(waiting) // 16)
+        total = len(waiting)
         while waiting:
-            faults |= self._examine(given, {file.path: file for file in waiting[:count]})
+            some = {file.path: file for file in waiting[:count]}
+            faults |= self._examine(given, some, total - len(waiting), total)
             if waiting := waiting[count:]:
                 self.store.save_catalogue()  # which is also how shards share this work
                 waiting = self._unknown(given, waiting) if self.head_start else waiting
@@ -167,14 +169,17 @@ class Surveyor:
         answers = in_threads(is_known, files, requests_at_once(file.path for file in files))
         return [file for file, known in zip(files, answers, strict=True) if not known]
 
-    def _examine(self, given: Input, files: dict[str, InputFile]) -> dict[str, Fault]:
+    def _examine(
+        self, given: Input, files: dict[str, InputFile], earlier: int, total: int
+    ) -> dict[str, Fault]:
+        """Its progress is shown as part of a `total`, after the `earlier` files."""
         catalogue, reading, enquiries, faults = self.store.catalogue, reading_of(given), [], {}
         for path, file in files.items():
             known = catalogue.known(file)
             version = known.version if known and reading in known.holdings else None
             enquiries.append(Enquiry(given, self.folder, path, version))
         for done, (enquiry, answer) in enumerate(self._answers(enquiries), 1):
-            self.progress("Examining files", done, len(enquiries))
+            self.progress("Examining files", earlier + done, total)
             if isinstance(answer, str):
                 faults[enquiry.path] = Fault(answer, shown(enquiry.path))
                 continue

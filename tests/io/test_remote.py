@@ -14,7 +14,7 @@ import pytest
 import xarray as xr
 
 from oceanverify.io import open_dataset
-from oceanverify.io.storage import remote
+from oceanverify.io.storage import netcdf, remote
 
 SECRET = "dummy-s3cr3t"
 
@@ -235,6 +235,21 @@ def test_s3(server, field, s3_options):
     server.faults = [403] * 100
     with pytest.raises(ValueError, match=r"s3://bucket/store: access is denied"):
         found.compute()
+
+
+def test_no_request_waits_under_the_lock_of_the_library(server, field, monkeypatch):
+    field.to_netcdf(server.folder / "a.nc", **chunked(zlib=True))
+    lazy = open_dataset(f"{server.url}/a.nc")["sst"][0]
+    remote._header_block.cache_clear()  # as when hundreds of other files have been opened since
+    fetch, was_locked = remote.RemoteFile.fetch, []
+
+    def watched(*arguments):
+        was_locked.append(netcdf.HDF5_LOCK.locked())
+        return fetch(*arguments)
+
+    monkeypatch.setattr(remote.RemoteFile, "fetch", watched)
+    xr.testing.assert_equal(lazy.compute(), field["sst"][0])
+    assert set(was_locked) == {False}
 
 
 def test_urls_that_differ_only_in_their_queries(server, field):

@@ -51,6 +51,9 @@ class File(ABC):
     def read(self, ranges: Sequence[Range]) -> Iterator[Bytes]:
         """Each range in full, or an error if the file has changed since it was opened."""
 
+    def prefetch_header(self) -> None:  # noqa: B027
+        """Do any waiting now. HDF5 reads a header under a lock, where files would wait in turn."""
+
     def changed(self) -> UnreadableError:
         return UnreadableError(f"{self.path} has changed since it was opened. Open it again.")
 

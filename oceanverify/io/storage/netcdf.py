@@ -70,6 +70,7 @@ class NetcdfVariable(LazyArray):
 
 @lru_cache(maxsize=256)
 def _located(variable: NetcdfVariable) -> LazyArray | None:
+    variable.file.prefetch_header()
     with _library_lock():  # h5py and netCDF4 may share one HDF5 library
         return locate_values(variable.file, variable.name, variable.shape)
 
@@ -160,6 +161,7 @@ def _opened(file: File) -> Iterator["netCDF4.Dataset"]:
     if not isinstance(file, LocalFile):
         from h5netcdf import legacyapi  # the same interface, on a stream
 
+        file.prefetch_header()
         with (
             _library_lock(),
             file.open() as stream,

@@ -171,10 +171,13 @@ class RemoteFile(File):
             )
         # If nothing marks the version, nothing read earlier may be taken for this file.
         file = cls(address.shown, size, (marks, "" if marks else uuid.uuid4().hex), address)
-        # HDF5 reads a header under a lock, mostly from these two ends, so fetch them beforehand.
-        ends = sorted({0, (size - 1) // HEADER_BLOCK}) if size else []
-        in_threads(partial(_header_block, file), ends, 2)
+        file.prefetch_header()
         return file
+
+    def prefetch_header(self) -> None:
+        """HDF5 keeps its header mostly at the two ends of a file."""
+        ends = sorted({0, (self.size - 1) // HEADER_BLOCK}) if self.size else []
+        in_threads(partial(_header_block, self), ends, 2)
 
     def open(self) -> BinaryIO:
         return io.BufferedReader(_HeaderStream(self))
