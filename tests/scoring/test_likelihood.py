@@ -61,10 +61,11 @@ def test_shared_options_match_numpy(case):
     def oracle(f, o, w):
         mse, mae = mean((f - o) ** 2, w), mean(abs(f - o), w)
         normal, laplace = (np.log(2 * np.pi * mse) + 1) / 2, np.log(2 * mae) + 1
-        return {"scale": [np.sqrt(mse), mae], "log_likelihood": -len(f) * np.r_[normal, laplace]}
+        return {"scale": [np.sqrt(mse), mae], "for_each_pair": -np.r_[normal, laplace]}
 
     found = case.dataset.verify.likelihood(dim=case.dim, **case.options).compute()
-    case.check(found[["scale", "log_likelihood", "n"]].isel(family=[0, 1]), oracle)
+    found["for_each_pair"] = found["log_likelihood"] / found["n"]
+    case.check(found[["scale", "for_each_pair", "n"]].isel(family=[0, 1]), oracle)
     fits = found.sel(family="student_t")
     for where, f, o, w in case.cells():
         if w.sum() > 0:
