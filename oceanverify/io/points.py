@@ -82,7 +82,7 @@ class Points:
         if not variable.ndim:
             return np.broadcast_to(variable.values, self.length(dim))
         is_there = dim in variable.dims
-        return variable.values if is_there else variable.values.repeat(self.runs, axis=-1)
+        return variable.values if is_there else at_each_sample(variable.values, self.runs)
 
     def length(self, dim: str) -> int:
         return self.runs.size if dim == RUN else self.count
@@ -99,6 +99,14 @@ class Points:
     def example(self) -> "Points":
         """Just the first sample, which shows the variables with their types and attributes."""
         return self.take(np.arange(min(self.count, 1)))
+
+
+def at_each_sample(values: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """From values for each run. Two variables may share them, and be repeated on two threads.
+
+    While it repeats an array, NumPy 2.0 alters that array's shape. A view has a shape of its own.
+    """
+    return values.view().repeat(runs, axis=-1)
 
 
 def _varies(variable: xr.Variable) -> bool:

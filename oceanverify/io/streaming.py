@@ -16,7 +16,7 @@ from oceanverify.chunks.gathering import ChunkSummary, with_summaries
 from oceanverify.chunks.reading import lazy_columns
 from oceanverify.io.parts import HANDY_SIZE, OpenPart, Part, ahead
 from oceanverify.io.point_axes import AXES, LABELS
-from oceanverify.io.points import Points, join, joined_values
+from oceanverify.io.points import Points, at_each_sample, join, joined_values
 from oceanverify.io.repeat_search import Keys, PartSurvey, RepeatSearch
 from oceanverify.io.repeats import Repeats
 from oceanverify.io.samples import RUN
@@ -97,7 +97,7 @@ class _JoinedParts:
         dim = str(like.dims[-1])
         values = joined_values(self.parts, name, like, dim).astype(like.dtype, copy=False)
         if dim == RUN:
-            return values.repeat(np.concatenate([part.runs for part in self.parts]), axis=-1)
+            return at_each_sample(values, np.concatenate([part.runs for part in self.parts]))
         return values
 
 
