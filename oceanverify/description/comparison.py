@@ -8,6 +8,7 @@ import numpy as np
 import xarray as xr
 
 from oceanverify import qc
+from oceanverify.cf.cell_methods import extremes_and_spreads
 from oceanverify.cf.quantity_table import Quantity, are_comparable, depth_in_labels, quantity_of
 from oceanverify.cf.sphere import wrap_longitude
 from oceanverify.cf.units import find_conversion, is_temperature
@@ -27,7 +28,6 @@ _WAYS = {
     "to": r"\b(towards?|going to|to which|to direction)\b|\(to\)",
 }
 _ALONG_GRID = r"(^|_)[xy]_(velocity|wind)$"
-_STATISTICS = r":\s*(maximum|minimum|range|standard_deviation|variance)\b"
 _CONVERSIONS: dict[str, Conversion] = {"temperature": "temperature", "salinity": "salinity"}
 _MEAN_SEA_LEVEL = r"l?msl|mean[ _]sea[ _]level"
 
@@ -98,9 +98,7 @@ def _refuse_depth_in_labels(side: Description, other: Description) -> None:
 
 def _refuse_other_statistic(side: Description, other: Description) -> None:
     """A day's maximum, or its standard deviation, keeps the standard name of what it is of."""
-    own, theirs = (
-        re.findall(_STATISTICS, str(each.attrs.get("cell_methods"))) for each in (side, other)
-    )
+    own, theirs = extremes_and_spreads(side.attrs), extremes_and_spreads(other.attrs)
     is_declared = any("declared" in each.attrs for each in (side, other))
     if is_declared or side.quantity is None or other.quantity is None:
         return

@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from oceanverify.cf.calendars import DAY, add_months, is_datetime, period_start
+from oceanverify.cf.cell_methods import cell_methods
 from oceanverify.cf.units import Attributes, find_conversion, units_of
 from oceanverify.chunks import load_coordinate
 from oceanverify.description.axes import CYCLES, Candidates, bounds_of, is_named
@@ -163,8 +164,7 @@ def resolve_time(
     valid = candidates.choose("time", whose, _other_times(candidates, init, lead, attrs))
     if init is None and valid is not None and coords[valid].ndim > 1:
         init = _start_beside(candidates, valid)
-    methods = str(attrs.get("cell_methods", ""))
-    is_mean = _is_mean(methods, [valid, *(coords[valid].dims if valid is not None else ())])
+    is_mean = _is_mean(attrs, [valid, *(coords[valid].dims if valid is not None else ())])
 
     dating = init if valid is None else valid
     if dating is None:
@@ -181,17 +181,17 @@ def resolve_time(
             return _undated(candidates, lead, whose)
     if lead is not None or (init is not None and (valid is None or coords[valid].ndim > 1)):
         return replace(time, doubt=_doubt_of_runs(time, candidates, sizes))
-    if "climatological" in coords[dating].attrs or "over years" in methods:
+    if "climatological" in coords[dating].attrs or "over years" in str(attrs.get("cell_methods")):
         time = replace(time, meaning="climatology", evidence="CF climatological time")
         return replace(time, cycle="dates", cycle_name=valid)
     has_bounds = is_mean is None and bounds_of(coords, valid) is not None
     return replace(time, meaning="means" if is_mean or has_bounds else "instants")
 
 
-def _is_mean(methods: str, names: list[Hashable | None]) -> bool | None:
+def _is_mean(attrs: Attributes, names: list[Hashable | None]) -> bool | None:
     """What `cell_methods` says of time, under any of its names."""
-    for axes, method in re.findall(r"((?:\w+\s*:\s*)+)(\w+)", methods):
-        if any(axis in names or is_named(axis, "time") for axis in re.findall(r"\w+", axes)):
+    for axis, method in cell_methods(attrs):
+        if axis in names or is_named(axis, "time"):
             return {"point": False, "mean": True}.get(method)
     return None
 
@@ -226,7 +226,7 @@ def _other_times(
     """Coordinates that look like time, but are not this variable's valid time."""
     coords, others = candidates.coords, [init]
     if {"time_centered", "time_instant"} <= coords.keys():  # NEMO writes one for each kind
-        is_mean = _is_mean(str(attrs.get("cell_methods", "")), [])
+        is_mean = _is_mean(attrs, [])
         others.append({True: "time_instant", False: "time_centered", None: None}[is_mean])
     if init is None or lead is None or not is_datetime(coords[init]):
         return others

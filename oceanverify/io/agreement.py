@@ -1,12 +1,12 @@
 """Whether files describe the same grid and the same quantities."""
 
-import re
 from collections.abc import Hashable, Mapping
 
 import numpy as np
 
+from oceanverify.cf.cell_methods import cell_methods, extremes_and_spreads
 from oceanverify.cf.units import conversion, units_of
-from oceanverify.description import QUANTITIES, quantity_of
+from oceanverify.description import QUANTITIES, is_named, quantity_of
 from oceanverify.io.storage.source import Attrs, Field
 from oceanverify.qc import is_flag, recognise
 
@@ -23,7 +23,11 @@ def agreed_attrs(name: str, attrs_by_path: Mapping[str, Attrs]) -> Attrs:
     labels = {key: attrs[key] for attrs in reversed(each) for key in LABELS if key in attrs}
     _check_units(name, attrs_by_path)
     stated: dict[str, tuple[Hashable, str]] = {}
+    previous = None
     for path, attrs in attrs_by_path.items():
+        if previous is not None and _are_equal(attrs, previous):
+            continue
+        previous = attrs
         for subject, meaning in _meanings(name, labels | attrs).items():
             first, first_path = stated.setdefault(subject, (meaning, path))
             if meaning != first:
@@ -48,8 +52,10 @@ def _meanings(name: str, attrs: Attrs) -> dict[str, Hashable]:
         meanings["quantities"] = quantity.name.removeprefix("in_situ_")
     if "formula_terms" in attrs:
         meanings["vertical coordinates"] = attrs.get("standard_name")
-    if method := re.search(r"\btime\w*:\s*(?:\w+:\s*)*(\w+)", str(attrs.get("cell_methods"))):
-        meanings["cell methods over time"] = method[1].lower()
+    for axis, method in reversed(cell_methods(attrs)):  # the first that was applied counts
+        meanings[f"cell methods over {'time' if is_named(axis, 'time') else axis}"] = method
+    if "cell_methods" in attrs:
+        meanings["cell methods"] = " of ".join(extremes_and_spreads(attrs)[::-1]) or "plain values"
     return meanings
 
 
@@ -103,6 +109,10 @@ def shared_attrs(each: list[Attrs]) -> Attrs:
         for key, value in each[0].items()
         if all(key in attrs and _equal(attrs[key], value) for attrs in each)
     }
+
+
+def _are_equal(first: Attrs, second: Attrs) -> bool:
+    return first.keys() == second.keys() and all(_equal(first[key], second[key]) for key in first)
 
 
 def _equal(first: object, second: object) -> bool:

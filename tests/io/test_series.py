@@ -239,7 +239,17 @@ POLAR = {"grid_mapping_name": "polar_stereographic", "standard_parallel": 70.0}
             {"standard_name": "sea_water_conservative_temperature"},
             "quantities",
         ),
-        ("sst", {"cell_methods": "time: mean"}, {"cell_methods": "time: point"}, "cell methods"),
+        *(
+            ("sst", {"cell_methods": first}, {"cell_methods": second}, "cell methods")
+            for first, second in [
+                ("time: mean", "time: point"),
+                ("ocean_time: mean", "ocean_time: point"),
+                ("time_counter: mean (interval: 300 s)", "TIME: Point"),
+                ("area: MT: mean", "area: mean MT: point"),
+                ("depth: mean", "depth: point"),
+                ("area: mean", "area: mean time: maximum"),
+            ]
+        ),
         ("sst_qc", GOOD_FIRST, GOOD_FIRST | {"flag_meanings": "bad good"}, "flag schemes"),
         ("crs", POLAR, POLAR | {"standard_parallel": 60.0}, "values of standard_parallel"),
     ],
@@ -251,6 +261,15 @@ def test_files_must_mean_the_same_by_a_variable(save, synthetic_grid, name, firs
     assert open_dataset(save(*days[:2]))[name].attrs.keys() >= first.keys()
     with pytest.raises(ValueError, match=f"{name!r} has different {subject}.*2.nc and .*4.nc"):
         open_dataset(save(*days))
+
+
+def test_cell_methods_may_differ_in_their_wording(save, synthetic_grid):
+    wordings = ["time: mean (comment: maximum of 24 steps)", "area: time_counter: Mean"]
+    days = [
+        with_attrs(synthetic_grid([day]), "sst", {"cell_methods": wording})
+        for day, wording in enumerate(wordings)
+    ]
+    assert open_dataset(save(*days)).sizes["time"] == 2
 
 
 def test_a_label_counts_in_whichever_file_it_stands(save, synthetic_grid):
