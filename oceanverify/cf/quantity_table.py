@@ -29,6 +29,7 @@ class Quantity:
     is_general: bool = False  # stands for any quantity of its family
     is_direction: bool = False
     zero_is_land: bool = False  # a patch of exact zeros can only be land
+    zero_may_be_land: bool = False  # such a patch is land unless other cells are missing
     despite: str = ""  # standard names that its usual names outrank
 
     def __post_init__(self) -> None:
@@ -40,6 +41,10 @@ class Quantity:
         if self.standard_name:
             return {"standard_name": self.standard_name}
         return {"quantity": self.name}
+
+    @property
+    def has_suspect_zeros(self) -> bool:
+        return self.zero_is_land or self.zero_may_be_land
 
     @property
     def is_at_any_depth(self) -> bool:
@@ -210,7 +215,7 @@ _TABLE = [
              aliases="significant_height_of_(wind_and_swell_waves|wave)",
              names="vhm0|vavh|hm0|hs|swh(_ku)?|wvht|htsgw|significant_wave_height",
              long_names="significant_(wave_height|height_of_combined_wind_waves_and_swell)",
-             units="m", possible=(-2, 40), layer="surface"),
+             units="m", possible=(-2, 40), layer="surface", zero_may_be_land=True),  # 0 under ice
     _period("peak_period", "sea_surface_wave_period_at_variance_spectral_density_maximum",
             family="peak_period", names="vtpk|tp|pp1d|dpd"),
     _period("zero_crossing_period", "sea_surface_wave_zero_upcrossing_period",

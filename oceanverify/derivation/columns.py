@@ -24,7 +24,7 @@ from oceanverify.derivation.inputs import (
     without_flags,
 )
 from oceanverify.derivation.layers import Columns
-from oceanverify.description import SURFACE_LAYER, Vertical, refuse_zero_patches
+from oceanverify.description import SURFACE_LAYER, UnmarkedLand, Vertical
 from oceanverify.spelling import declaration
 
 Array = np.ndarray
@@ -184,7 +184,7 @@ class Water:
             columns,
             checks,
             salinity_scale=last.conversion(_UNITS[1])[0] if len(self.inputs) > 1 else 1,
-            unmarked=last.name if last.description.land.unmarked else None,
+            unmarked=last.description.land.unmarked,
             have_levels=[dim in operand.dims for operand in operands],
             threads=1 if is_lazy else thread_count(),
         )
@@ -333,7 +333,7 @@ class _ColumnTask:
     columns: Callable[..., Columns]
     checks: Sequence[Callable[[Array], Array]]
     salinity_scale: float
-    unmarked: Hashable | None  # the name of the last input, if zeros in it could be land
+    unmarked: UnmarkedLand | None  # in the last input
     have_levels: list[bool]
     threads: int
 
@@ -348,7 +348,7 @@ class _ColumnTask:
         blocks = self._broadcast(blocks)
         shape = blocks[0].shape
         if self.unmarked is not None and (blocks[1][..., [0, -1]] == 0).any():
-            refuse_zero_patches(np.moveaxis(blocks[1], -1, 0), self.unmarked)
+            self.unmarked.refuse_zeros(np.moveaxis(blocks[1], -1, 0))
         # A map's rows join up without a copy; maps of several times do not, so go one by one.
         outer = shape[:-3] if math.prod(shape[-3:]) > _VALUES_PER_TILE / 8 else ()
         result = np.empty((*outer, math.prod(shape[len(outer) : -1])), dtype)

@@ -14,9 +14,9 @@ from oceanverify.description import (
     QUANTITIES,
     Description,
     PossibleRange,
+    UnmarkedLand,
     attach,
     description_of,
-    refuse_zero_patches,
     scorable,
 )
 from oceanverify.spelling import declaration
@@ -105,8 +105,8 @@ class Ingredient:
         values = self.masked(with_qc)
         position = self.description.position
         is_map_last = position is not None and set(values.dims[-2:]) == set(position.dims)
-        if is_map_last and self.description.land.unmarked:
-            check = partial(_without_land_zeros, self.name, self.description.label)
+        if is_map_last and (unmarked := self.description.land.unmarked):
+            check = partial(_without_land_zeros, unmarked, self.description.label)
             values = elementwise(check, values, dtype=values.dtype)
         conversion = self.conversion(unit) if unit else (1.0, 0.0)
         convert = partial(_possible_in_unit, self.possible(unit), self.is_model, conversion)
@@ -124,8 +124,8 @@ class Ingredient:
         return elementwise(np.arctan2, sine, cosine, dtype=sine.dtype) % (2 * np.pi) / radians
 
 
-def _without_land_zeros(name: Hashable, label: str, values: Array) -> Array:
-    refuse_zero_patches(values, name, side=label)
+def _without_land_zeros(land: UnmarkedLand, label: str, values: Array) -> Array:
+    land.refuse_zeros(values, side=label)
     return values
 
 

@@ -18,7 +18,7 @@ from oceanverify.description.axes import (
 from oceanverify.description.comparison import conversion_needed, rows_run_east, scorable
 from oceanverify.description.declaring import DECLARE_KEYS, declare
 from oceanverify.description.evidence import DescriptionError
-from oceanverify.description.land import refuse_zero_patches
+from oceanverify.description.land import UnmarkedLand
 from oceanverify.description.measures import measure_kind
 from oceanverify.description.mesh import is_mesh_table
 from oceanverify.description.ranges import PossibleRange, are_mislabelled
@@ -36,6 +36,7 @@ __all__ = [
     "PossibleRange",
     "Quantity",
     "Time",
+    "UnmarkedLand",
     "Vertical",
     "are_comparable",
     "are_mislabelled",
@@ -58,7 +59,6 @@ __all__ = [
     "level_depths",
     "measure_kind",
     "quantity_of",
-    "refuse_zero_patches",
     "rows_run_east",
     "scorable",
     "stale_bounds",

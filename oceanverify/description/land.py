@@ -1,6 +1,7 @@
 """Which of a variable's cells are land, and the check for land that nothing marks."""
 
 from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -14,14 +15,38 @@ Array = np.ndarray
 _FEW = 0.04  # zeros, as a share of a map's other values
 
 
+@dataclass(frozen=True)
+class UnmarkedLand:
+    """Land that no mask marks in a variable, and that may therefore be written as zeros."""
+
+    name: Hashable
+    has_real_zeros: bool = False  # then they are suspect only if nothing is missing
+
+    def may_be_zeros_in(self, values: Array) -> bool:
+        return not (self.has_real_zeros and np.isnan(values).any())
+
+    def refuse_zeros(
+        self, values: Array, level_axis: int | None = None, side: str | None = None
+    ) -> None:
+        """Raise if exact zeros lie in patches amid other values. The last two axes are the map.
+
+        `level_axis` runs from the surface down. A deepest level of zeros alone is a patch too.
+        """
+        if self.may_be_zeros_in(values) and _has_zero_patches(values, level_axis):
+            raise DescriptionError(
+                f"{self.name!r} has patches of exact zeros, as models write on land, and no land"
+                " mask. Open the mask's file together with it, or say what land is:"
+                f" {declaration(side, land=0)}. If the zeros are real,"
+                f" {declaration(side, land=False)}."
+            )
+
+
 class Land(NamedTuple):
-    """The masks on a variable's own points. It is `unmarked` if zeros in it could be land."""
+    """The masks on a variable's own points, and what they leave unmarked."""
 
     masks: tuple[Hashable, ...]
-    unmarked: bool
     evidence: str
-    is_bare: bool = False
-    """As `unmarked`, but also for waves, whose zeros are land only if nothing is missing."""
+    unmarked: UnmarkedLand | None = None
 
 
 def own_masks(
@@ -50,26 +75,16 @@ def own_masks(
     return tuple(name for name in kept if unwanted.get(name) not in wanted.values())
 
 
-def refuse_zero_patches(
-    values: Array, name: Hashable, level_axis: int | None = None, side: str | None = None
-) -> None:
-    """Raise if exact zeros lie in patches amid other values. The last two axes are the map.
-
-    `level_axis` runs from the surface down. A deepest level of zeros alone is a patch too.
-    """
+def _has_zero_patches(values: Array, level_axis: int | None) -> bool:
     if values.ndim < 2 or not (is_zero := values == 0).any():
-        return
+        return False
     maps = np.ndindex(values.shape[:-2])
-    is_land = any(_zeros_are_land(values[index], is_zero[index]) for index in maps)
-    if not is_land and level_axis is not None:
-        levels = np.moveaxis(values, level_axis, 0)
-        is_land = _is_all_zero(levels[-1]) and not all(map(_is_all_zero, levels))
-    if is_land:
-        raise DescriptionError(
-            f"{name!r} has patches of exact zeros, as models write on land, and no land mask. Open"
-            " the mask's file together with it, or say what land is:"
-            f" {declaration(side, land=0)}. If the zeros are real, {declaration(side, land=False)}."
-        )
+    if any(_zeros_are_land(values[index], is_zero[index]) for index in maps):
+        return True
+    if level_axis is None:
+        return False
+    levels = np.moveaxis(values, level_axis, 0)
+    return _is_all_zero(levels[-1]) and not all(map(_is_all_zero, levels))
 
 
 def _is_all_zero(level: Array) -> bool:

@@ -13,7 +13,6 @@ import xarray as xr
 from oceanverify.cf.calendars import is_datetime
 from oceanverify.description.attaching import attach
 from oceanverify.description.comparison import PLACES, scorable
-from oceanverify.description.land import refuse_zero_patches
 from oceanverify.description.producers import producers_of
 from oceanverify.description.resolved import Description, description_of
 
@@ -224,7 +223,7 @@ def _land(described: Description, array: xr.DataArray) -> tuple[str, str] | None
         sample = array.variable[first]
         for sea in described.sea():
             sample = sample.where(sea.isel(first, missing_dims="ignore"))
-        refuse_zero_patches(sample.values, described.name)
+        land.unmarked.refuse_zeros(sample.values)
     return None if described.is_points and not land.masks else (land.evidence, "")
 
 

@@ -17,7 +17,7 @@ from oceanverify.deferred import elementwise
 from oceanverify.description import measures
 from oceanverify.description.axes import Candidates, is_named, may_be_a_level
 from oceanverify.description.evidence import DescriptionError, Rank, Subject, Variables
-from oceanverify.description.land import Land, own_masks
+from oceanverify.description.land import Land, UnmarkedLand, own_masks
 from oceanverify.description.mesh import Mesh, find_numbering, read_mesh
 from oceanverify.description.positions import Position, repeated_cells, resolve_position
 from oceanverify.description.producers import grid_point
@@ -388,19 +388,19 @@ class Description:
     def land(self) -> Land:
         masks = self._masks
         if "land" in self.attrs:
-            return Land(masks, False, f"declared as {self.attrs['land']}")
+            return Land(masks, f"declared as {self.attrs['land']}")
         evidence = ", ".join(map(str, masks)) or "missing values"
         quantity = self.quantity
-        zero_tells = quantity and (quantity.zero_is_land or quantity.name == "wave_height")
-        if quantity is None or not zero_tells or len(self.sizes) < 2:
-            return Land(masks, False, evidence)
+        if quantity is None or not quantity.has_suspect_zeros or len(self.sizes) < 2:
+            return Land(masks, evidence)
         position, vertical = self.position, self.vertical
         is_map = position is not None and position.has_rows and len(position.dims) > 1
         # Fixed levels run into the bed, which a mask of the surface does not show.
         levels = vertical.dim if vertical and vertical.kind != "formula" else None
         is_covered = bool(masks) and (levels is None or levels in self._dims(*masks))
-        is_bare = is_map and not is_covered
-        return Land(masks, is_bare and quantity.zero_is_land, evidence, is_bare)
+        if is_covered or not is_map:
+            return Land(masks, evidence)
+        return Land(masks, evidence, UnmarkedLand(self.name, quantity.zero_may_be_land))
 
     def sea(self) -> list[xr.Variable]:
         """Boolean masks, lazy if the file's are. A cell is sea where all of them are true."""

@@ -14,9 +14,9 @@ import numpy as np
 from oceanverify.cf.units import KELVIN_AT_ZERO_CELSIUS, is_present, is_temperature, refuse_packed
 from oceanverify.description import (
     PossibleRange,
+    UnmarkedLand,
     are_mislabelled,
     conversion_needed,
-    refuse_zero_patches,
 )
 from oceanverify.engine.blocks import ANY_VALUE, Block, Range, distinct
 from oceanverify.engine.pairs import Pairs
@@ -82,7 +82,7 @@ class Checks:
     step_dim: Hashable | None  # of a grid's time; points bring their own times as the extra `STEP`
     may_be_fractions: bool  # ice that is labelled as percent
     may_mix_kelvin: bool  # temperatures of no known quantity, which may be anomalies
-    unmarked_land: tuple[Hashable | None, Hashable | None]  # each side whose land may be zeros
+    unmarked_land: tuple[UnmarkedLand | None, UnmarkedLand | None]  # of each side
     map_dims: tuple[Hashable, ...]
 
     @classmethod
@@ -92,10 +92,11 @@ class Checks:
             PossibleRange.of(quantity, pairs.units, label, of_errors=errors_alone)
             for label in ("forecast", "observations")
         )
-        unmarked = [False, False]
-        if not errors_alone:  # `pair` has checked its forecast, on the forecast's own grid
-            unmarked[0] = not pairs.is_from_pair and pairs.forecast_description.land.unmarked
-            unmarked[1] = observed.land.unmarked
+        is_checked = errors_alone or pairs.is_from_pair  # `pair` checks on the forecast's own grid
+        unmarked = (
+            None if is_checked else pairs.forecast_description.land.unmarked,
+            None if errors_alone else observed.land.unmarked,
+        )
         position = observed.position if any(unmarked) else None
         time = pairs.coords.get(pairs.axes.get("time")) if observed_range else None
         is_ice = quantity is not None and quantity.name == "ice_concentration"
@@ -109,7 +110,7 @@ class Checks:
             else None,
             is_ice and is_percent and not errors_alone,
             observed_range is None and is_temperature(pairs.units),
-            (pairs.forecast if unmarked[0] else None, pairs.observed if unmarked[1] else None),
+            unmarked,
             position.dims if position else (),
         )
 
@@ -129,9 +130,10 @@ class Checks:
         for one_map in dict.fromkeys(maps[:1] + maps[-1:]):
             block = replace(one_map(), possible=ANY_VALUE)
             sides = block.forecast, block.observation
-            for name, side in zip(self.unmarked_land, sides, strict=True):
-                if name is not None and not side.all():
-                    refuse_zero_patches(block.only_usable(side)[0].squeeze(), name)
+            for land, side in zip(self.unmarked_land, sides, strict=True):
+                if land and not side.all() and land.may_be_zeros_in(side):
+                    scored = block.only_usable(side)[0].squeeze()
+                    replace(land, has_real_zeros=False).refuse_zeros(scored)
 
     def judge(self, cut: Cutter, is_all: bool) -> None:
         """Raise, unless the impossible values in a chunk are a few observations.

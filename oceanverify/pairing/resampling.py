@@ -14,7 +14,7 @@ from oceanverify.description import (
     Description,
     DescriptionError,
     PossibleRange,
-    refuse_zero_patches,
+    UnmarkedLand,
 )
 from oceanverify.pairing.stencil import same_labels
 from oceanverify.pairing.vertical import Levels
@@ -83,22 +83,20 @@ class Method:
 class Guard:
     """What a forecast must not hold, caught before interpolation hides it. By default, nothing."""
 
-    name: Hashable = None
     possible: PossibleRange | None = None
-    map_dims: tuple[Hashable, ...] = ()  # given if zeros could be land
+    land: UnmarkedLand | None = None
+    map_dims: tuple[Hashable, ...] = ()  # given with `land`
     level: tuple[Hashable, int] | None = None  # its dimension of levels, and 1 if they go down
-    has_real_zeros: bool = False  # as waves have under ice, in a model that leaves its land missing
 
     @classmethod
     def of(cls, source: Description, target: Description) -> "Guard":
         """A quantity or units that only the observations state are taken for the forecast's."""
         quantity, units = source.quantity or target.quantity, source.units or target.units
-        if source.quantity is None and quantity and quantity.zero_is_land:
+        if source.quantity is None and quantity and quantity.has_suspect_zeros:
             source = replace(source, attrs=dict([*source.attrs.items(), *quantity.attrs.items()]))
-        guard = cls(source.name, PossibleRange.of(quantity, units, source.label, source.name))
-        if source.position and source.land.is_bare:
-            map_dims = source.position.dims[-2:]
-            guard = replace(guard, map_dims=map_dims, has_real_zeros=not source.land.unmarked)
+        guard = cls(PossibleRange.of(quantity, units, source.label, source.name))
+        if source.position and (land := source.land.unmarked):
+            guard = replace(guard, land=land, map_dims=source.position.dims[-2:])
             has_depths = source.vertical and source.vertical.kind in ("depth", "pressure")
             if has_depths and (levels := Levels.of(source)) and levels.dim:
                 guard = replace(guard, level=(levels.dim, -1 if levels.top else 1))
@@ -109,16 +107,14 @@ class Guard:
             self.possible.refuse(values)
 
     def refuse_land_zeros(self, values: Array, dims: Sequence[Hashable]) -> None:
-        if not self.map_dims or not set(self.map_dims) <= set(dims):
-            return
-        if self.has_real_zeros and np.isnan(values).any():
+        if self.land is None or not set(self.map_dims) <= set(dims):
             return
         others = [dim for dim in dims if dim not in self.map_dims]
         maps, axis = values.transpose([dims.index(d) for d in (*others, *self.map_dims)]), None
         if self.level and self.level[0] in others:
             axis = others.index(self.level[0])
             maps = maps if self.level[1] > 0 else np.flip(maps, axis)
-        refuse_zero_patches(maps, self.name, axis, "forecast")
+        self.land.refuse_zeros(maps, axis, "forecast")
 
     def checked(self, variable: xr.Variable) -> xr.Variable:
         """The same variable: checked now if it is in memory, and otherwise when it is computed."""

@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import oceanverify as ov
 from oceanverify.description import (
     DescriptionError,
+    UnmarkedLand,
     attach,
     conversion_needed,
     declare,
     description_of,
-    refuse_zero_patches,
 )
 
 STARTS = pd.to_datetime(["2023-11-01", "2024-01-01"])
@@ -396,14 +396,14 @@ def test_zeros_that_are_land():
     smooth = 10 + X / 10
     for land in (X > 13, (X == 10) | (Y == 50)):
         with pytest.raises(DescriptionError, match="land=0"):
-            refuse_zero_patches(np.where(land, 0, smooth)[None], "tos")
+            UnmarkedLand("tos").refuse_zeros(np.where(land, 0, smooth)[None])
 
 
 def test_zeros_that_are_values():
     x, y = np.meshgrid(np.linspace(-1, 1, 300), np.linspace(-1, 1, 200))
     for values in (np.round(x * y, 2), np.round(x**3, 3), X - 10, X - 12, 0 * X):
         assert (values == 0).any()
-        refuse_zero_patches(values, "uo")
+        UnmarkedLand("uo").refuse_zeros(values)
 
 
 def test_a_few_zeros_beside_missing_land():
@@ -413,10 +413,10 @@ def test_a_few_zeros_beside_missing_land():
     river = 35 * np.maximum(np.hypot(x, y) - 0.13, 0)
     for values in (np.where(island, 0, 15 + x), np.where(island, 0, current)):
         with pytest.raises(DescriptionError, match="land=0"):
-            refuse_zero_patches(np.where(x > 0.9, np.nan, values), "a")
+            UnmarkedLand("a").refuse_zeros(np.where(x > 0.9, np.nan, values))
     for values in (np.where(coast, 0, 3 + current / 9), river):
         assert (values == 0).sum() > 9
-        refuse_zero_patches(np.where(x > 0.9, np.nan, values), "a")
+        UnmarkedLand("a").refuse_zeros(np.where(x > 0.9, np.nan, values))
 
 
 @pytest.mark.parametrize(
@@ -584,9 +584,9 @@ def test_numbered_layers_lie_below_the_thickness_of_those_above():
 
 def test_a_deepest_level_of_zeros_is_the_bed():
     channel = np.stack([X, X, 0 * X])
-    refuse_zero_patches(channel, "uo")  # they could be steps in time, and the last at rest
+    UnmarkedLand("uo").refuse_zeros(channel)  # they could be steps in time, and the last at rest
     with pytest.raises(DescriptionError, match="land=0"):
-        refuse_zero_patches(channel, "uo", level_axis=0)
+        UnmarkedLand("uo").refuse_zeros(channel, level_axis=0)
 
 
 def test_a_wider_mask_with_other_names_is_matched_by_its_labels():
@@ -648,7 +648,9 @@ def test_a_file_dated_only_by_its_start_does_not_stand_for_all_times(tmp_path):
     assert_allclose(ov.pair(analysis, _at_36_west("1999-01-01")).forecast, [19])
 
 
-@pytest.mark.parametrize("method", ["time: maximum", "area: mean time: standard_deviation"])
+@pytest.mark.parametrize(
+    "method", ["time: Maximum", "time: maximum_absolute_value", "area: mean t: standard_deviation"]
+)
 def test_an_extreme_or_a_spread_pairs_only_with_its_like(method):
     attrs = {"standard_name": "sea_surface_temperature", "units": "degC"}
     plain = xr.DataArray([[10.0, 11], [12, 13]], {"lat": [0, 1], "lon": [0, 1]}, None, "sst", attrs)
@@ -670,3 +672,11 @@ def test_zero_waves_are_land_unless_land_is_missing():
     assert ov.pair(ov.declare(model, land=0), buoy)["forecast"].isnull().all()
     beside_ice = model.where(model["lat"] < 5)
     assert ov.pair(beside_ice, buoy)["forecast"] == 1
+    with pytest.raises(ov.DescriptionError, match="exact zeros"):
+        ov.pair(model.rename("unknown"), buoy.rename("hs"))
+    analysis = (model + 1).assign_attrs(model.attrs).where(model["lon"] > 0)
+    named = {"standard_name": "sea_surface_wave_significant_height"}
+    sides = {"forecast": model.assign_attrs(named), "observation": analysis.assign_attrs(named)}
+    with pytest.raises(ov.DescriptionError, match="exact zeros"):
+        xr.Dataset(sides).verify.rmse()
+    assert xr.Dataset(sides).where(model["lat"] < 5).verify.rmse() == 1
