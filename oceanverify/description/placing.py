@@ -1,7 +1,6 @@
 """Gives a Dataset its places on Earth: degrees, unprojected grids, meshes and levels."""
 
 import functools
-import re
 from collections.abc import Hashable
 
 import numpy as np
@@ -16,10 +15,14 @@ from oceanverify.description.draft import Draft
 from oceanverify.description.evidence import Variables, link, mapping_named_by
 from oceanverify.description.measures import measure_kind
 from oceanverify.description.mesh import PADDING, centres, mesh_tables, node_table, numbering
-from oceanverify.description.positions import CRS_CODES, CRS_TEXTS, is_grid_mapping, unproject
+from oceanverify.description.positions import (
+    CRS_CODES,
+    CRS_TEXTS,
+    counts_backward,
+    is_grid_mapping,
+    unproject,
+)
 from oceanverify.description.vertical import has_formula, term_names
-
-BACKWARD = r"(?!deg(ree)?s$)(deg(ree)?s?|°)[_ ]?(west|south|w|s)"
 
 
 def in_other_units(name: Hashable, variable: xr.Variable) -> bool:
@@ -29,7 +32,7 @@ def in_other_units(name: Hashable, variable: xr.Variable) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _is_other_unit(units: str) -> bool:
-    return bool(re.fullmatch(f"rad.*|{BACKWARD}", units.lower()))
+    return units.lower().startswith("rad") or counts_backward(units)
 
 
 def convert_positions(draft: Draft) -> None:

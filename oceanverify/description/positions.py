@@ -25,6 +25,7 @@ Crs = tuple[tuple[str, str | float | tuple[float, ...]], ...]
 # Attributes that give a whole coordinate system as text, where CF's own are missing.
 CRS_TEXTS = ("crs_wkt", "spatial_ref", "proj4", "proj4_string", "proj4text", "proj4string")
 CRS_CODES = ("epsg_code", "EPSG_code", "epsg", "proj_crs_code")
+_BACKWARD = r"(?!deg(ree)?s$)(deg(ree)?s?|°)[_ ]?(west|south|w|s)"
 _SAME_PLACE = 1e-4  # degrees: the rounding of float32
 
 
@@ -67,6 +68,9 @@ def resolve_position(
     x, y = (next(iter(candidates.best(kind)), None) for kind in "xy")
     if latitude is not None:
         _check_latitudes(coords[latitude], latitude, whose)
+    for kind, name in (("latitude", latitude), ("longitude", longitude)):
+        if name is not None:
+            _check_sign(coords[name], name, kind, whose)
     if None not in (x, y, latitude, longitude):
         samples = _sample(coords[latitude]), _sample(coords[longitude])
         if all(len(sample) > 1 and not sample.any() for sample in samples):
@@ -120,6 +124,31 @@ def _check_latitudes(variable: xr.Variable, name: Hashable, whose: Subject) -> N
             f"{name!r} of {whose} reaches {np.nanmax(size):g}, so it is no latitude. Name the true"
             f" one, as in {whose.declare(latitude='lat')}; or, if the positions are projected, give"
             f" their system, as in {whose.declare(crs='EPSG:32631')}."
+        )
+
+
+def counts_backward(units: object) -> bool:
+    """Whether these are degrees west or south."""
+    return bool(re.fullmatch(_BACKWARD, str(units).lower()))
+
+
+def may_repeat_its_units(backward: np.ndarray) -> bool:
+    """Whether degrees west or south are all negative, as when the sign only says that again."""
+    return bool((backward < 0).any() and not (backward > 0).any())
+
+
+def _check_sign(variable: xr.Variable, name: Hashable, kind: str, whose: Subject) -> None:
+    """`attach` has turned degrees west or south round, and has noted their units."""
+    stored_in = variable.attrs.get("stored_in")
+    if not counts_backward(stored_in) or "declared" in variable.attrs:
+        return
+    if may_repeat_its_units(-load_coordinate(variable).values):
+        usual = "degrees_north" if kind == "latitude" else "degrees_east"
+        raise DescriptionError(
+            f"{name!r} of {whose} is stored in {stored_in!r}, yet is negative, so it could lie on"
+            " either side of the globe. If the sign only repeats the units, say so with"
+            f" {whose.declare(**{kind: (name, usual)})}; if it reverses them, with"
+            f" {whose.declare(**{kind: (name, stored_in)})}."
         )
 
 

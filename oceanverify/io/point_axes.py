@@ -18,7 +18,7 @@ from oceanverify.description import (
     quantity_of,
 )
 from oceanverify.description.axes import Candidates
-from oceanverify.description.placing import BACKWARD
+from oceanverify.description.positions import counts_backward, may_repeat_its_units
 from oceanverify.description.vertical import holds_pressure
 from oceanverify.io.flags import declarations, link_flags
 from oceanverify.io.points import Points, ReadOptions
@@ -206,7 +206,7 @@ def _check_fixed(path: str, kind: str, values: np.ndarray) -> None:
 
 
 def _time_or_degrees(path: str, kind: str, variable: xr.Variable) -> np.ndarray | None:
-    """Dates, or degrees north or east; None for times in plain numbers."""
+    """Dates, or degrees north or east; None for times in plain numbers, or a doubtful sign."""
     values = variable.values
     if kind == "time":
         return values if values.dtype.kind in "MO" else None
@@ -216,7 +216,9 @@ def _time_or_degrees(path: str, kind: str, variable: xr.Variable) -> np.ndarray 
             f"{path} has the {kind} {values[beyond][0]:g}. Check that latitude and longitude"
             " are not swapped, and that missing positions are marked as missing."
         )
-    return -values if re.fullmatch(BACKWARD, str(variable.attrs.get("units")).lower()) else values
+    if not counts_backward(variable.attrs.get("units")):
+        return values
+    return None if may_repeat_its_units(values) else -values
 
 
 def _depth(

@@ -626,6 +626,36 @@ def test_a_grid_may_count_degrees_west(units, sign):
     assert_allclose(attach(_meridians(units)).lon, sign * np.arange(0.0, 360, 10))
 
 
+@pytest.mark.parametrize("kind", ["grid", "curvilinear", "points", "two files of points"])
+def test_negative_degrees_west_must_be_declared(tmp_path, kind):
+    def saved(name, longitudes):
+        values, west = {"sst": ("n", [11.0, 11.0])}, ("n", longitudes, {"units": "degrees_west"})
+        times = pd.to_datetime([f"2020-01-0{name}"] * 2)
+        dataset = xr.Dataset(values, {"lon": west, "lat": ("n", [0.0, 0]), "time": ("n", times)})
+        dataset.assign_attrs(featureType="point").to_netcdf(tmp_path / name)
+        return tmp_path / name
+
+    model, observed = _meridians("degrees_east"), _at_36_west("2020-01-01")
+    expected = ov.pair(model, observed).forecast.item()
+    if "points" in kind:
+        paths = [saved("1", [-36.0, -40]), saved("2", [-36.0, -50])]
+        doubtful = ov.open_dataset(paths[: 1 + ("two" in kind)])
+    else:
+        doubtful = model.assign_coords(lon=("lon", model.lon.values - 360, {"units": "degree_W"}))
+    if kind == "curvilinear":
+        doubtful = doubtful.rename(lat="y", lon="x")
+        north, west = (a.variable for a in xr.broadcast(doubtful.y, doubtful.x))
+        doubtful = doubtful.assign_coords(lat=north, lon=west).drop_vars(["y", "x"]).chunk()
+
+    def paired(side):
+        return ov.pair(model, side) if "points" in kind else ov.pair(side, observed)
+
+    with pytest.raises(ov.DescriptionError, match=r"either side.*\('lon', 'degrees_east'\)"):
+        paired(doubtful)
+    found = paired(ov.declare(doubtful, longitude=("lon", "degrees_east"))).forecast.values[0]
+    assert_allclose(found, expected, atol=0.01)
+
+
 @pytest.mark.parametrize(
     ("stated", "true"),
     [("degrees_west", "degrees_east"), ("radians", "degrees"), ("", "degrees_west")],

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from oceanverify.description import QUANTITIES, SURFACE_LAYER, quantity_of
+from oceanverify.description.positions import may_repeat_its_units
 from oceanverify.io.station import SENSOR_DEPTH
 from oceanverify.io.storage.files import LocalFile, naming_file
 from oceanverify.io.storage.source import Attrs, Field, Source
@@ -157,7 +158,7 @@ def _number_field(column: Column, decimal: str, attrs: Attrs) -> Field:
         possible, defaults = AXIS_COLUMNS[axis]
         numbers[_gaps(numbers, possible, is_counted=False)] = np.nan
         if axis in HEMISPHERES and re.search(r"(\b|_)(s|w|south|west)$", column.units.lower()):
-            if not (numbers > 0).any():  # the sign may only repeat what the units say
+            if may_repeat_its_units(numbers):
                 column.refuse(numbers < 0, f"is negative, yet in {column.units!r}. Remove one.")
             return Field(("obs",), -numbers, dict(defaults))
         return Field(("obs",), numbers, defaults | attrs)
