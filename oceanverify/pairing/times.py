@@ -86,7 +86,11 @@ class Times:
 
     @property
     def is_even(self) -> bool:
-        return len(self.steps) > 1 and bool(np.ptp(self.steps) < self.slack)
+        """Whether the times are evenly spaced, but for any that are missing."""
+        if not len(self.steps):
+            return False
+        shortest = self.steps.min()
+        return bool(abs(self.steps - shortest * np.round(self.steps / shortest)).max() < self.slack)
 
     @property
     def is_by_month(self) -> bool:

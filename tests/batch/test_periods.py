@@ -342,7 +342,11 @@ def test_a_mean_covers_all_its_days(tmp_path):
     assert_like_library(tmp_path, ov.pair({"m": model}, observed))
 
 
-@pytest.mark.parametrize("days", [(5, 36, 65), (0, 7, 14)], ids=["monthly", "weekly"])
+@pytest.mark.parametrize(
+    "days",
+    [(5, 36, 65), (0, 7, 14), (0, 7), (0, 7, 21)],
+    ids=["monthly", "weekly", "two", "one missing"],
+)
 def test_means_with_no_bounds_are_not_scored_against_one_day(tmp_path, days):
     for first in range(days[0], days[-1] + 1, 5):  # a period opens only the file of its own day
         maps(at(first, 24 * np.arange(5)), first).to_netcdf(tmp_path / f"daily{first}.nc")
@@ -350,7 +354,12 @@ def test_means_with_no_bounds_are_not_scored_against_one_day(tmp_path, days):
         mean = maps(at(day, [0]), 1)
         mean["sst"].attrs = SST | {"cell_methods": "time: mean"}
         mean.to_netcdf(tmp_path / f"mean{day}.nc")
-    inputs = {"models": {"m": "daily*.nc"}, "observations": {"o": "mean*.nc"}}
+    inputs = {
+        "models": {"m": "daily*.nc"},
+        "observations": {"o": {"files": "mean*.nc", "gaps": True}},
+    }
+    with pytest.raises(ValueError, match="Average the forecast first"):
+        ov.pair(*(ov.open_dataset(tmp_path / name) for name in ("daily*.nc", "mean*.nc")))
     with pytest.raises(ValueError, match="Average the forecast first"):
         run_config(configure(tmp_path, period={}, **inputs))
 
