@@ -28,6 +28,7 @@ Cutter = Callable[[Sequence[Hashable], int], list[Callable[[], Block]]]
 STEP = "step of the observation"  # an extra of the block: a time, or a number
 _BLOCK_VALUES = 1 << 18
 _LARGEST_FRACTION, _ICE_EDGE = 1.3, 15
+_LARGEST_MASS_FRACTION = 0.085
 _LARGEST_TEMPERATURE_ERROR = 40
 
 
@@ -81,6 +82,7 @@ class Checks:
     errors_alone: bool
     step_dim: Hashable | None  # of a grid's time; points bring their own times as the extra `STEP`
     may_be_fractions: bool  # ice that is labelled as percent
+    may_be_mass_fraction: bool  # salinity, for which the units "1" usually mean thousandths
     may_mix_kelvin: bool  # temperatures of no known quantity, which may be anomalies
     unmarked_land: tuple[UnmarkedLand | None, UnmarkedLand | None]  # of each side
     map_dims: tuple[Hashable, ...]
@@ -109,6 +111,7 @@ class Checks:
             if time is not None and time.ndim == 1 and "obs" not in time.dims
             else None,
             is_ice and is_percent and not errors_alone,
+            quantity is not None and quantity.family == "salinity" and not errors_alone,
             observed_range is None and is_temperature(pairs.units),
             unmarked,
             position.dims if position else (),
@@ -125,6 +128,8 @@ class Checks:
         """The checks for which the first chunk is enough."""
         if self.may_be_fractions:
             _refuse_fractions(block() for block in cut((), _BLOCK_VALUES))
+        if self.may_be_mass_fraction:
+            _refuse_mass_fraction(block() for block in cut((), _BLOCK_VALUES))
         maps = cut(self.map_dims, 1) if self.map_dims else []
         # The first map has the coast, and the last the bed.
         for one_map in dict.fromkeys(maps[:1] + maps[-1:]):
@@ -179,6 +184,24 @@ def _refuse_fractions(blocks: Iterable[Block]) -> None:
             f" other side's reaches {highest.max():g}%: it seems to be a fraction labelled as"
             f" percent. Correct the label, as in {declaration(side, units=...)}."
         )
+
+
+def _refuse_mass_fraction(blocks: Iterable[Block]) -> None:
+    """Raise if the forecast's salinity is in kg/kg, which would pass for fresh water.
+
+    Observations are not judged: a sensor that is out of the water reads just as low.
+    """
+    for block in blocks:
+        if (block.forecast > _LARGEST_MASS_FRACTION).any():
+            return
+        sides = block.only_usable(block.forecast, block.observation, other=0.0)
+        forecast, observed = (side.sum(dtype=float) for side in sides)
+        if 500 * forecast < observed < 2000 * forecast:
+            raise ValueError(
+                "The forecast's salinity is a thousandth of the observed one, so it seems to be a"
+                " mass fraction. Correct its label, as in"
+                f" {declaration('forecast', units={'NAME': 'kg/kg'})}."
+            )
 
 
 def refuse_kelvin_offset(block: Block) -> None:

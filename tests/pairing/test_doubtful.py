@@ -255,3 +255,23 @@ def test_potential_temperature_is_converted_at_the_selected_level():
         ov.pair(floor, observed)
     alike = ov.declare(observed, quantity={"temp": floor.standard_name})
     np.testing.assert_array_equal(ov.pair(floor, alike).forecast, 2)
+
+
+@pytest.mark.parametrize("is_lazy", [False, True])
+def test_salinity_as_a_mass_fraction_must_say_so(is_lazy):
+    grid = {"lat": [0.0, 1], "lon": [0.0, 1]}
+
+    def salinity(value, units):
+        attrs = {"standard_name": "sea_water_salinity", "units": units}
+        field = xr.DataArray(np.full((2, 2), value), grid, name="so", attrs=attrs)
+        return field.chunk() if is_lazy else field
+
+    def bias(model, observed):
+        return float(ov.pair(model, observed).verify.bias())
+
+    model, observed = salinity(0.0355, "1"), salinity(35.0, "psu")
+    with pytest.raises(ValueError, match="mass fraction"):
+        bias(model, observed)
+    assert bias(ov.declare(model, units={"so": "kg/kg"}), observed) == pytest.approx(0.5)
+    assert bias(model, salinity(0.05, "psu")) == pytest.approx(-0.0145)  # a lake
+    assert bias(observed, model) == pytest.approx(34.9645)  # a dry sensor
