@@ -137,7 +137,8 @@ def points(folder, kind, count, days):
         elif kind == "track":
             turns = 2 * np.pi * 12.8 * (day + np.arange(count) / count)
             track = {"lat": ("time", 66 * np.sin(turns)), "lon": ("time", 1 + 53 * turns % 358)}
-            track["time"] = times[0].astype("M8[D]") + np.arange(count).astype("m8[s]")
+            within_day = np.arange(count) * (60_000_000 // count)
+            track["time"] = times[0].astype("M8[D]") + within_day.astype("m8[ms]")
             track = xr.Dataset({"sst": ("time", dataset["sst"].values, {"units": "degC"})}, track)
             track.to_netcdf(
                 folder / f"{day:04}.nc", encoding=dict.fromkeys(track.variables, DEFLATED)

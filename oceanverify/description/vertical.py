@@ -273,10 +273,11 @@ def depth_in_metres(
     depth: xr.Variable, latitude: np.ndarray | float | None = None, name: Hashable = "depth"
 ) -> np.ndarray:
     """Depth below the surface, from a coordinate of depth, height or pressure."""
-    values, units = np.asarray(depth.values, dtype=np.float64), units_of(depth.attrs)
+    values, units = np.array(depth.values, dtype=np.float64), units_of(depth.attrs)
     if not holds_pressure(name, depth):
-        metres = values * conversion("m" if units in (None, "1") else str(units), "m")[0]
-        return metres * _sign(metres, depth, name)
+        values *= conversion("m" if units in (None, "1") else str(units), "m")[0]
+        values *= _sign(values, depth, name)
+        return values
     if latitude is None:
         raise DescriptionError("Pressure cannot be turned into depth without a latitude; add one.")
     import gsw

@@ -91,10 +91,30 @@ def by_chunk(probes: Array, runs: Array, chunks: Array, count: int) -> tuple[Arr
 
 
 @step
-def _take(taken: Array, values: Array, positions: Array) -> None:
+def _rises_by(numbers: Array, rise: int) -> bool:
+    """Whether they are all equal, for 0, or follow each other, for 1."""
+    misfits = 0
+    for i in range(numbers.size):
+        misfits |= np.int32(numbers[i] - numbers[0] - rise * i)
+    return not misfits
+
+
+@step
+def _take(taken: Array, values: Array, positions: Array, are_in_a_row: bool) -> None:
+    if are_in_a_row:
+        own = values[positions[0] :]
+        for i in range(positions.size):
+            taken[i] = own[i]
+    else:
+        for i in range(positions.size):
+            taken[i] = values[uint64(positions[i])]
+
+
+@step
+def _fetch(values: Array, memory: Array, origins: Array, offsets: Array) -> None:
     """Nothing but loads, so that their waits for memory overlap."""
-    for i in range(positions.size):
-        taken[i] = values[uint64(positions[i])]
+    for i in range(origins.size):
+        values[i] = memory[uint64(origins[i] + offsets[i])]
 
 
 @step
@@ -102,12 +122,14 @@ def _look_up(
     offsets: Array, weights: Array, index: Array, weight: Array, targets: Array, table: Array
 ) -> bool:
     """Writes one corner's offsets and weights along an axis. False if none has weight."""
-    is_used = False
-    for i in range(targets.size):
+    is_used, are_alike = False, _rises_by(targets, 0)
+    for i in range(1 if are_alike else targets.size):
         offset = table[uint64(index[uint64(targets[i])])]
         is_inside = offset != OUTSIDE
         offsets[i], weights[i] = offset * is_inside, weight[uint64(targets[i])] * is_inside
         is_used |= weights[i] > 0
+    if are_alike:
+        offsets[:], weights[:] = offsets[0], weights[0]
     return is_used
 
 
@@ -159,9 +181,10 @@ def interpolate(
     for first in range(0, sites.size, _BATCH):
         batch = slice(first, first + _BATCH)
         own, doubts[:] = sites[batch], 0
+        are_in_a_row = _rises_by(own, 1)
         for corner in range(len(at_cell)):
-            _take(at_cell[corner], cell_offsets[corner], own)
-            _take(of_cell[corner], cell_weight[corner], own)
+            _take(at_cell[corner], cell_offsets[corner], own, are_in_a_row)
+            _take(of_cell[corner], cell_weight[corner], own, are_in_a_row)
         for t in range(len(step_index)):
             steps = step_index[t], step_weight[t], moments[batch], step_offsets
             if not _look_up(at_step, of_step, *steps):
@@ -172,12 +195,13 @@ def interpolate(
                     continue
                 for i in range(own.size):
                     of_level[i] *= of_step[i]
-                for row, corner in np.ndindex(starts.size, len(at_cell)):
-                    start, offsets = starts[row], at_cell[corner]
+                for row in range(starts.size):
+                    total, origins = sums[row, batch], at[: own.size]
                     for i in range(own.size):
-                        at[i] = start + at_step[i] + at_level[i] + offsets[i]
-                    _take(values, memory, at[: own.size])
-                    _add(sums[row, batch], doubts[row], values, of_level, of_cell[corner], limits)
+                        origins[i] = starts[row] + at_step[i] + at_level[i]
+                    for corner in range(len(at_cell)):
+                        _fetch(values, memory, origins, at_cell[corner])
+                        _add(total, doubts[row], values, of_level, of_cell[corner], limits)
         for row in range(starts.size):
             for i in range(own.size):
                 in_doubt[row, uint64(first + i)] = doubts[row, i] > 0

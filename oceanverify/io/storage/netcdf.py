@@ -68,7 +68,7 @@ class NetcdfVariable(LazyArray):
         return np.asarray(root[self.name][box or ...])
 
 
-@lru_cache(maxsize=256)
+@lru_cache(maxsize=2048)  # lazy points are read twice, and a year of them has about so many
 def _located(variable: NetcdfVariable) -> LazyArray | None:
     variable.file.prefetch_header()
     with _library_lock():  # h5py and netCDF4 may share one HDF5 library
