@@ -7,10 +7,10 @@ So any choice of dimensions reaches one of two loops, and nothing is expanded:
 - `add_across`, where a row runs along kept dimensions and each of its values has its own cell;
 - `add_along`, where a row runs along reduced dimensions and its values share a cell.
 
-Both first *stage* a tile of a row: they write its values in float64, with NaN for the pairs that
-are left out, to a scratch array that stays in cache. The staged values are summed as
-departures from their cell's mean so far, which keeps a single pass accurate. Those sums update the
-mean and the variance (Chan, Golub and LeVeque 1983, The American Statistician 37, 242-247).
+Both take a tile of a row at a time, and read, test and sum each pair in one loop, so that the wait
+for memory overlaps the arithmetic. Values are summed in float64 as departures from their cell's
+mean so far, which keeps a single pass accurate. Those sums update the mean and the variance (Chan,
+Golub and LeVeque 1983, The American Statistician 37, 242-247).
 """
 
 import numpy as np
@@ -18,111 +18,72 @@ from numba import uint64
 
 from oceanverify.cf.units import LARGEST_VALUE
 from oceanverify.compiled import kernel, step, summing_step
-from oceanverify.engine.kernels import Range, are_possible, fill, label_end, seem_present
+from oceanverify.engine.kernels import fill, label_end
+from oceanverify.engine.staging import (
+    BLOCK,
+    CELL,
+    DEPTH,
+    FORECAST,
+    LABELS,
+    PITCH,
+    TILE,
+    WEIGHTS,
+    Arrays,
+    Pair,
+    Reading,
+    RowTile,
+    Terms,
+    pair_at,
+    stage,
+    staged_sides,
+)
 
 Array = np.ndarray
-Arrays = tuple[Array, ...]  # one operand's memory in each of some blocks
 # What to update: the totals, the state, `factors`, `lines`, and the line of the peak or -1.
 # Statistic `s` is `factors[s, 0]` times the forecast plus `factors[s, 1]` times the observation.
 # `lines[s]` are the lines of its mean and of that of its size, or -1; each variance is on the next.
 # The peak is of the first statistic.
 Wanted = tuple[Array, Array, Array, Array, int]
-# How to stage a row: both gates, the bytes that each accepts, each operand's step along the row,
-# the possible range, and room for a tile (twice of bytes, then of each side, then of the forecast).
-Reading = tuple[tuple[Arrays, Arrays], Array, Array, Range, tuple[Array, ...]]
-Span = tuple[int, int, int]  # some staged values: where they start, how many, and their step
+Departures = tuple[float, float]  # Σwd and Σwd², with d a value less a shift
+# n, Σw and Σw²; the departures of the values and of their sizes; and how many pairs seemed
+# present. If that is not n, some seemed impossible.
+Sums = tuple[tuple[float, float, float], Departures, Departures, float]
 
-# Columns of the table of rows, and of the steps along a row.
-FORECAST, OBSERVATION, GATE, SECOND_GATE, WEIGHTS, LABELS, CELL, BLOCK = range(8)
 N, WEIGHT, SQUARED_WEIGHT = range(3)  # lines of the totals; without weights there is only `N`
-DEPTH = 8  # rows that `add_across` stages, and then adds to their cells together
-TILE = 2048  # values of a row that are staged at a time
-# The scratch array has `DEPTH` lines of values, as many of weights, and two lines of totals. The
-# padding keeps them in different cache sets.
-_PITCH = TILE + 8
-_STAGED_WEIGHTS, _BEFORE, _INVERSE = DEPTH * _PITCH, 2 * DEPTH * _PITCH, (2 * DEPTH + 1) * _PITCH
-SCRATCH_SIZE = _INVERSE + _PITCH
+_MOST_ROWS = 128  # that are summed about one shift, before it moves to the mean so far
+# `add_across` sums a tile of cells in a scratch array. For each statistic that has the totals, and
+# then a shift, Σwd and Σwd², first of the values and then of their sizes. Their fixed offsets show
+# the compiler that these lines do not overlap.
+_VALUES, _SIZES, _STATISTIC = 3 * PITCH, 6 * PITCH, 9 * PITCH
+SCRATCH_SIZE = 3 * _STATISTIC
+_NO_SUMS = ((0.0, 0.0, 0.0), (0.0, 0.0), (0.0, 0.0), 0.0)
 
 
 @step
-def _gather(into: Array, source: Array, start: int, stride: int, size: int) -> None:
-    """Copy a row unless it is contiguous, since only then can a loop over it be vectorised."""
-    for i in range(0 if stride == 1 else size):
-        into[i] = source[uint64(start + i * stride)]
-
-
-@step
-def _apply_gates(reading: Reading, block: int, row: Array, first: int, size: int) -> None:
-    """Leave in the first spare tile 0 for the pairs that pass both gates, and -1 for the others."""
-    gates, accepted, steps, _, spare = reading
-    shut = spare[0][:size]
-    fill(shut, 0)
-    for k in range(len(gates)):
-        gate, stride, lowest, span = (
-            gates[k][block],
-            steps[GATE + k],
-            accepted[k, 0],
-            accepted[k, 1],
-        )
-        start = row[GATE + k] + first * stride
-        if stride:
-            _gather(spare[1], gate, start, stride, size)
-            own = gate[start:] if stride == 1 else spare[1]
-            for i in range(size):
-                shut[i] |= -np.int8(np.uint8(own[i] - lowest) > span)
-        elif np.uint8(gate[start] - lowest) > span:
-            fill(shut, -1)
-
-
-@step
-def _stage(
-    into: Array, f: Array, o: Array, reading: Reading, row: Array, first: int, factors: Array
-) -> bool:
-    """Stage a row from position `first`, behind its gates. True if a pair seemed impossible."""
-    _, _, steps, possible, (shut, _, spare_f, spare_o, usable_f) = reading
-    at_f = row[FORECAST] + first * steps[FORECAST]
-    at_o = row[OBSERVATION] + first * steps[OBSERVATION]
-    _gather(spare_f, f, at_f, steps[FORECAST], into.size)
-    _gather(spare_o, o, at_o, steps[OBSERVATION], into.size)
-    f = f[at_f:] if steps[FORECAST] == 1 else spare_f
-    o = o[at_o:] if steps[OBSERVATION] == 1 else spare_o
-    # Two loops, since without float64 in it the first takes twice as many values at a time.
-    impossible, of_forecast, of_observation = np.int32(0), factors[0], factors[1]
-    for i in range(into.size):
-        value = f[i] + np.int32(shut[i]).view(np.float32)  # the bits of -1 are those of a NaN
-        is_possible = are_possible(value, o[i], possible)
-        impossible = np.int32(impossible + seem_present(value, o[i]) - is_possible)
-        usable_f[i] = value if is_possible else np.float32(np.nan)
-    for i in range(into.size):
-        into[i] = of_forecast * usable_f[i] + of_observation * o[i]
-    return bool(impossible)
-
-
-@step
-def _stage_weights(scratch: Array, at: int, size: int, weights: Array, varies: bool) -> None:
-    """Stage the weights of the values `at` a place. A missing weight leaves its value out."""
-    values, staged = scratch[at:], scratch[_STAGED_WEIGHTS + at :]
+def _copy(into: Array, source: Array, size: int) -> None:
     for i in range(size):
-        weight = weights[i if varies else 0]
-        value = values[i] + (0.0 if weight < LARGEST_VALUE else np.nan)
-        values[i], staged[i] = value, weight if value == value else 0.0
+        into[i] = source[i]
 
 
-@step
-def _staged(scratch: Array, at: int, weights: Arrays | None, absolute: bool) -> tuple[float, float]:
-    """A staged value or its size, and its weight. The value is NaN if it has no weight."""
-    value = abs(scratch[uint64(at)]) if absolute else scratch[uint64(at)]
-    if weights is None:
-        return value, 1.0
-    weight = scratch[uint64(_STAGED_WEIGHTS + at)]
-    return value if weight > 0 else np.nan, weight
+@summing_step
+def _added(sums: Sums, pair: Pair, shifts: tuple[float, float]) -> Sums:
+    value, weight, counts, has_weight, is_present = pair
+    (n, total, squared), plain, sizes, present = sums
+    departure = value - shifts[0] if has_weight else 0.0
+    of_size = abs(value) - shifts[1] if has_weight else 0.0
+    return (
+        (n + (1.0 if counts else 0.0), total + weight, squared + weight * weight),
+        (plain[0] + weight * departure, plain[1] + weight * departure * departure),
+        (sizes[0] + weight * of_size, sizes[1] + weight * of_size * of_size),
+        present + (1.0 if is_present else 0.0),
+    )
 
 
 @step
 def _updated(
-    shift: float, variance: float, before: float, inverse: float, sums: tuple[float, float]
+    shift: float, variance: float, before: float, inverse: float, sums: Departures
 ) -> tuple[float, float]:
-    """A mean and a variance, after new values have added Σwd and Σwd², with d = value - `shift`.
+    """A mean and a variance, after new values have added these departures from the `shift`.
 
     `before` is the weight without them, and `inverse` is 1 over the weight with them. An infinite
     value makes both NaN.
@@ -132,97 +93,115 @@ def _updated(
     return shift + moved + 0 * variance, 0.0 if variance < 0 else variance
 
 
-@summing_step
-def _totals(scratch: Array, some: Span, weights: Arrays | None) -> tuple[float, float, float]:
-    """The number of some staged values, Σw and Σw²."""
-    n = total = squared = 0.0
-    for k in range(some[1]):
-        value = scratch[uint64(some[0] + k * some[2])]
-        n += 1.0 if value == value else 0.0
-        if weights is not None:
-            weight = scratch[uint64(_STAGED_WEIGHTS + some[0] + k * some[2])]
-            total, squared = total + weight, squared + weight * weight
-    return (n, n, n) if weights is None else (n, total, squared)
-
-
-@summing_step
-def _departures(
-    scratch: Array, some: Span, weights: Arrays | None, absolute: bool, shift: float
-) -> tuple[float, float]:
-    """Σwd and Σwd² of some staged values, with d = value - `shift`."""
-    plain = square = 0.0
-    for k in range(some[1]):
-        value, weight = _staged(scratch, some[0] + k * some[2], weights, absolute)
-        departure = value - shift if value == value else 0.0
-        plain += weight * departure
-        square += weight * departure * departure
-    return plain, square
-
-
-@step
-def _largest_in_column(scratch: Array, i: int, weights: Arrays | None, absolute: bool) -> float:
-    largest = -np.inf
-    for k in range(DEPTH):
-        value = _staged(scratch, k * _PITCH + i, weights, absolute)[0]
-        largest = value if value > largest else largest
-    return largest
-
-
-@step
-def _totals_across(
-    totals: Array, cell: int, size: int, scratch: Array, weights: Arrays | None
-) -> None:
-    """Add the staged rows to the totals, and leave in the scratch array what `_updated` needs."""
-    counts, masses = totals[N, cell:], totals[N if weights is None else WEIGHT, cell:]
-    for i in range(min(size, TILE)):  # the bound tells the compiler that lines do not overlap
-        n, total, squared = _totals(scratch, (i, DEPTH, _PITCH), weights)
-        before = masses[i]
-        scratch[_BEFORE + i], scratch[_INVERSE + i] = before, 1 / (before + total)
-        masses[i] = before + total
-        if weights is not None:
-            counts[i] += n
-            totals[SQUARED_WEIGHT, uint64(cell + i)] += squared
-
-
-@step
-def _series_across(
-    means: Array, variances: Array, scratch: Array, weights: Arrays | None, absolute: bool
-) -> None:
-    """Add the staged rows to means and variances."""
-    is_first = False
-    for i in range(means.size):
-        is_first |= (scratch[_BEFORE + i] == 0) & (scratch[_INVERSE + i] < np.inf)
-    for i in range(means.size if is_first else 0):  # an empty cell's shift is one of its values
-        mean, largest = means[i], _largest_in_column(scratch, i, weights, absolute)
-        means[i] = (mean if scratch[_BEFORE + i] > 0 else largest) + 0.0  # never a masked store
-    for i in range(means.size):
-        before, shift, variance = scratch[_BEFORE + i], means[i], variances[i]
-        sums = _departures(scratch, (i, DEPTH, _PITCH), weights, absolute, shift)
-        means[i], variances[i] = _updated(shift, variance, before, scratch[_INVERSE + i], sums)
-
-
 @step
 def _higher(peak: float, size: float) -> float:
     """A peak is NaN until its cell has a pair, and `size` is negative if it stands for none."""
     return np.fmax(peak, size if size >= 0 else np.nan)
 
 
+# The steps on four rows are written out, since the compiler vectorises only an innermost loop.
 @step
-def _update_across(
-    wanted: Wanted, s: int, cell: int, size: int, scratch: Array, weights: Arrays | None
+def _four_pairs(
+    rows: tuple[RowTile, ...], k: int, i: int, terms: Terms, weights: Arrays | None
+) -> tuple[Pair, ...]:
+    return (
+        pair_at(rows[0], k, i, terms, weights),
+        pair_at(rows[1], k + 1, i, terms, weights),
+        pair_at(rows[2], k + 2, i, terms, weights),
+        pair_at(rows[3], k + 3, i, terms, weights),
+    )
+
+
+@step
+def _any_of_four(pairs: tuple[Pair, ...], otherwise: float) -> float:
+    """The value of one that has weight."""
+    a, b, c, d = pairs
+    otherwise = d[0] if d[3] else otherwise
+    otherwise = c[0] if c[3] else otherwise
+    otherwise = b[0] if b[3] else otherwise
+    return a[0] if a[3] else otherwise
+
+
+@step
+def _added_four(sums: Sums, pairs: tuple[Pair, ...], shifts: tuple[float, float]) -> Sums:
+    a, b, c, d = pairs
+    return _added(_added(_added(_added(sums, a, shifts), b, shifts), c, shifts), d, shifts)
+
+
+@step
+def _add_rows(
+    cells: Array, size: int, rows: tuple[RowTile, ...], terms: Terms, weights: Arrays | None
+) -> bool:
+    """Add `DEPTH` staged rows to the sums of their cells. True if a pair seemed impossible."""
+    impossible, mass = False, (N if weights is None else WEIGHT) * PITCH
+    for i in range(min(size, TILE)):  # the bound tells the compiler that lines do not overlap
+        upper = _four_pairs(rows[:4], 0, i, terms, weights)
+        lower = _four_pairs(rows[4:], 4, i, terms, weights)
+        first = _any_of_four(upper, _any_of_four(lower, 0.0))  # the shift of an empty cell
+        shifts = cells[_VALUES + i], cells[_SIZES + i]
+        shifts = shifts if cells[mass + i] > 0 else (first, abs(first))
+        sums = _added_four(_added_four(_NO_SUMS, upper, shifts), lower, shifts)
+        totals, plain, sizes, present = sums
+        cells[N * PITCH + i] += totals[N]
+        if weights is not None:
+            cells[WEIGHT * PITCH + i] += totals[WEIGHT]
+            cells[SQUARED_WEIGHT * PITCH + i] += totals[SQUARED_WEIGHT]
+        _keep(cells, _VALUES + i, shifts[0], plain)
+        _keep(cells, _SIZES + i, shifts[1], sizes)
+        impossible |= present != totals[N]
+    return impossible
+
+
+@step
+def _keep(cells: Array, at: int, shift: float, sums: Departures) -> None:
+    cells[at] = shift + 0.0  # so that the compiler never makes it a slow, masked store
+    cells[at + PITCH] += sums[0]
+    cells[at + 2 * PITCH] += sums[1]
+
+
+@step
+def _begin(scratch: Array, wanted: Wanted, cell: int, size: int) -> None:
+    """Set up the sums of a tile of cells, with their means so far as the shifts."""
+    totals, state, _, lines, _ = wanted
+    for s in range(len(lines)):
+        cells = scratch[s * _STATISTIC :]
+        for line in range(len(totals)):
+            _copy(cells[line * PITCH :], totals[line, cell:], size)
+        for series in range(2):
+            own = cells[_SIZES if series else _VALUES :]
+            _copy(own, state[max(lines[s, series], 0), cell:], size)  # any line, if none is wanted
+            fill(own[PITCH:][:size], 0.0)
+            fill(own[2 * PITCH :][:size], 0.0)
+
+
+@step
+def _finish(scratch: Array, wanted: Wanted, cell: int, size: int) -> None:
+    """Update the moments of a tile of cells from its sums."""
+    totals, state, _, lines, _ = wanted
+    mass = N if len(totals) == 1 else WEIGHT
+    before, after = totals[mass, cell:], scratch[mass * PITCH :]
+    for s in range(len(lines)):
+        for series in range(2):
+            own, line = (
+                scratch[s * _STATISTIC + (_SIZES if series else _VALUES) :],
+                lines[s, series],
+            )
+            means, variances = state[line, cell:], state[line + 1, cell:]
+            for i in range(size if line >= 0 else 0):
+                sums = own[PITCH + i], own[2 * PITCH + i]
+                moments = _updated(own[i], variances[i], before[i], 1 / after[i], sums)
+                means[i], variances[i] = moments
+    for line in range(len(totals)):
+        _copy(totals[line, cell:], scratch[line * PITCH :], size)
+
+
+@step
+def _raise_peaks(
+    peaks: Array, sides: RowTile, k: int, terms: Terms, weights: Arrays | None
 ) -> None:
-    """Add the staged rows of statistic `s` to their cells."""
-    totals, state, _, lines, peak_line = wanted
-    if s == 0:
-        _totals_across(totals, cell, size, scratch, weights)
-        peaks = state[peak_line, cell:]
-        for i in range(size if peak_line >= 0 else 0):
-            peaks[i] = _higher(peaks[i], _largest_in_column(scratch, i, weights, True))
-    plain, sizes = state[lines[s, 0] :], state[lines[s, 1] :]
-    if lines[s, 0] >= 0:
-        _series_across(plain[0, cell:][:size], plain[1, cell:], scratch, weights, False)
-    if lines[s, 1] >= 0:
-        _series_across(sizes[0, cell:][:size], sizes[1, cell:], scratch, weights, True)
+    for i in range(peaks.size):
+        pair = pair_at(sides, k, i, terms, weights)
+        peaks[i] = _higher(peaks[i], abs(pair[0]) if pair[3] else np.nan)
 
 
 @kernel
@@ -240,41 +219,64 @@ def add_across(
 
     Returns whether a pair seemed impossible.
     """
-    factors, steps, top, impossible = wanted[2], reading[2], 0, False
-    while top < len(table):
-        count = 1
-        while count < min(DEPTH, len(table) - top) and table[top + count, CELL] == table[top, CELL]:
-            count += 1
-        for k in range(count, DEPTH):
-            fill(scratch[k * _PITCH :][: min(length, TILE)], np.nan)
-            fill(scratch[_STAGED_WEIGHTS + k * _PITCH :][: min(length, TILE)], 0.0)
+    (_, state, factors, _, peak_line), (_, _, _, possible, spare) = wanted, reading
+    start, impossible = 0, False
+    while start < len(table):
+        end = start + 1
+        while end < min(len(table), start + _MOST_ROWS) and table[end, CELL] == table[start, CELL]:
+            end += 1
         for first in range(0, length, TILE):
-            size = min(TILE, length - first)
-            for s in range(len(factors)):
-                for k in range(count):
-                    row, into, block = (
-                        table[top + k],
-                        scratch[k * _PITCH :][:size],
-                        table[top + k, BLOCK],
-                    )
-                    _apply_gates(reading, block, row, first, size)
-                    sides = forecast[block], observation[block]
-                    impossible |= _stage(into, *sides, reading, row, first, factors[s])
-                    if weights is not None:
-                        own = weights[block][row[WEIGHTS] + first * steps[WEIGHTS] :]
-                        _stage_weights(scratch, k * _PITCH, size, own, steps[WEIGHTS] != 0)
-                _update_across(wanted, s, table[top, CELL] + first, size, scratch, weights)
-        top += count
+            cell, size = table[start, CELL] + first, min(TILE, length - first)
+            _begin(scratch, wanted, cell, size)
+            for top in range(start, end, DEPTH):
+                rows = []
+                for k in range(DEPTH):
+                    row = table[min(top + k, end - 1)]
+                    block = row[BLOCK]
+                    stored = forecast[block], observation[block]
+                    if top + k >= end:  # fewer rows are left, so the last is repeated and shut out
+                        fill(spare[0][k * PITCH :][:size], -1)
+                    elif weights is None:
+                        stage(k, stored, None, reading, row, (block, first, size))
+                    else:
+                        stage(k, stored, weights[block], reading, row, (block, first, size))
+                    rows.append(staged_sides(k, stored, reading, row, first))
+                eight = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6], rows[7]
+                for s in range(len(factors)):
+                    terms = spare[0], spare[4], factors[s, 0], factors[s, 1], possible
+                    cells = scratch[s * _STATISTIC :]
+                    impossible |= _add_rows(cells, size, eight, terms, weights)
+                    for k in range(min(DEPTH, end - top) if peak_line >= 0 and s == 0 else 0):
+                        _raise_peaks(state[peak_line, cell:][:size], rows[k], k, terms, weights)
+            _finish(scratch, wanted, cell, size)
+        start = end
     return impossible
 
 
+@summing_step
+def _sums_of_run(
+    sides: RowTile,
+    run: tuple[int, int],
+    terms: Terms,
+    weights: Arrays | None,
+    shifts: tuple[float, float],
+) -> Sums:
+    sums = _NO_SUMS
+    for i in range(run[0], run[1]):
+        sums = _added(sums, pair_at(sides, 0, i, terms, weights), shifts)
+    totals, plain, sizes, present = sums
+    return (totals[N], totals[N], totals[N]) if weights is None else totals, plain, sizes, present
+
+
 @step
-def _largest_in_run(scratch: Array, at: int, count: int, weights: Arrays | None) -> float:
+def _largest_in_run(
+    sides: RowTile, run: tuple[int, int], terms: Terms, weights: Arrays | None
+) -> float:
     """Sizes are compared by their bits, since a loop can take a fast maximum only of integers."""
     largest = np.int64(-1)  # as a float, NaN
-    for i in range(count):
-        size = _staged(scratch, at + i, weights, True)[0]
-        largest = max(largest, np.float64(size).view(np.int64) if size == size else np.int64(-1))
+    for i in range(run[0], run[1]):
+        pair = pair_at(sides, 0, i, terms, weights)
+        largest = max(largest, np.float64(abs(pair[0])).view(np.int64) if pair[3] else np.int64(-1))
     return np.int64(largest).view(np.float64)
 
 
@@ -282,38 +284,44 @@ def _largest_in_run(scratch: Array, at: int, count: int, weights: Arrays | None)
 def _add_run(
     wanted: Wanted,
     cell: int,
-    scratch: Array,
+    sides: RowTile,
     run: tuple[int, int],
+    reading: Reading,
     weights: Arrays | None,
     scale: float,
-) -> None:
-    """Add a run of staged values (its start and size) to one cell, with weights times `scale`."""
-    (totals, state, _, lines, peak_line), (left, count) = wanted, run
-    n, total, squared = _totals(scratch, (left, count, 1), weights)
+) -> bool:
+    """Add the pairs from the start to the end of a run to one cell, with weights times `scale`."""
+    (totals, state, factors, lines, peak_line), (_, _, _, possible, spare) = wanted, reading
     before = totals[N if len(totals) == 1 else WEIGHT, cell]
+    (n, total, squared), _, _, present = _NO_SUMS
+    for s in range(len(factors)):
+        terms = spare[0], spare[4], factors[s, 0], factors[s, 1], possible
+        shifts = state[max(lines[s, 0], 0), cell], state[max(lines[s, 1], 0), cell]
+        for i in range(run[0], run[0] if before > 0 else run[1]):
+            pair = pair_at(sides, 0, i, terms, weights)
+            shifts = pair[0], abs(pair[0])  # those of an empty cell are its first value's
+            if pair[3]:
+                break
+        (n, total, squared), plain, sizes, present = _sums_of_run(
+            sides, run, terms, weights, shifts
+        )
+        if not total * scale > 0:
+            break
+        inverse = 1 / (before + total * scale)
+        for series in range(2):
+            line, own = lines[s, series], sizes if series else plain
+            if line >= 0:
+                shift, sums = shifts[series], (own[0] * scale, own[1] * scale)
+                moments = _updated(shift, state[line + 1, cell], before, inverse, sums)
+                state[line, cell], state[line + 1, cell] = moments
+        if peak_line >= 0 and s == 0:
+            largest = _largest_in_run(sides, run, terms, weights)
+            state[peak_line, cell] = _higher(state[peak_line, cell], largest)
     totals[N, cell] += n
-    if not total * scale > 0:
-        return
-    if len(totals) > 1:
+    if len(totals) > 1 and total * scale > 0:
         totals[WEIGHT, cell] += total * scale
         totals[SQUARED_WEIGHT, cell] += squared * scale * scale
-    inverse = 1 / (before + total * scale)
-    if peak_line >= 0:
-        largest = _largest_in_run(scratch, left, count, weights)
-        state[peak_line, cell] = _higher(state[peak_line, cell], largest)
-    for series in range(lines.size):
-        s, absolute = series // 2, series % 2 == 1
-        line, at = lines[s, series % 2], s * _PITCH + left
-        if line < 0:
-            continue
-        shift, variance = state[line, cell], state[line + 1, cell]
-        for i in range(0 if before > 0 else count):  # an empty cell's shift is its first value
-            shift = _staged(scratch, at + i, weights, absolute)[0]
-            if shift == shift:
-                break
-        plain, square = _departures(scratch, (at, count, 1), weights, absolute, shift)
-        sums = plain * scale, square * scale
-        state[line, cell], state[line + 1, cell] = _updated(shift, variance, before, inverse, sums)
+    return present != n
 
 
 @kernel
@@ -325,7 +333,6 @@ def add_along(
     reading: Reading,
     table: Array,
     length: int,
-    scratch: Array,
     labels: Array,
     cells_per_label: int,
 ) -> bool:
@@ -333,7 +340,8 @@ def add_along(
 
     A negative label leaves its values out.
     """
-    factors, steps, tiles, impossible = wanted[2], reading[2], -(-length // TILE), False
+    steps, tiles, impossible = reading[2], -(-length // TILE), False
+    stored = forecast[0], observation[0]
     for turn in range(len(table) * tiles):
         # Rows whose values alternate in memory take turns, so that the memory is read only once.
         r, tile = divmod(turn, len(table))[::-1] if steps[FORECAST] > 1 else divmod(turn, tiles)
@@ -341,23 +349,21 @@ def add_along(
         start, scale = row[LABELS] + first * steps[LABELS], 1.0
         if labels[start] < 0 and label_end(labels, start, steps[LABELS], 0, size) == size:
             continue
-        _apply_gates(reading, 0, row, first, size)
-        for s in range(len(factors)):
-            into = scratch[s * _PITCH :][:size]
-            impossible |= _stage(into, forecast[0], observation[0], reading, row, first, factors[s])
-            if weights is not None and steps[WEIGHTS]:
-                _stage_weights(scratch, s * _PITCH, size, weights[0][row[WEIGHTS] + first :], True)
-            elif weights is not None:  # one weight for the row, as area has on a regular grid
+        if weights is not None and steps[WEIGHTS]:
+            stage(0, stored, weights[0], reading, row, (0, first, size))
+        else:
+            stage(0, stored, None, reading, row, (0, first, size))
+            if weights is not None:  # one weight for the row, as area has on a regular grid
                 scale = weights[0][row[WEIGHTS]]
-        left = 0 if scale < LARGEST_VALUE else size
-        while left < size:
+        sides, left = staged_sides(0, stored, reading, row, first), 0
+        while left < size and scale < LARGEST_VALUE:
             label = labels[uint64(start + left * steps[LABELS])]
             right = label_end(labels, start, steps[LABELS], left, size)
-            cell, run = row[CELL] + label * cells_per_label, (left, right - left)
+            cell, run = row[CELL] + label * cells_per_label, (left, right)
             if label >= 0 and weights is not None and steps[WEIGHTS]:
-                _add_run(wanted, cell, scratch, run, weights, scale)
+                impossible |= _add_run(wanted, cell, sides, run, reading, weights, scale)
             elif label >= 0:
-                _add_run(wanted, cell, scratch, run, None, scale)
+                impossible |= _add_run(wanted, cell, sides, run, reading, None, scale)
             left = right
     return impossible
 

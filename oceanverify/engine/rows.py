@@ -16,7 +16,8 @@ import numpy as np
 from oceanverify.compiled import flat_memory, kernel
 from oceanverify.engine import kernels, moment_kernels
 from oceanverify.engine.blocks import Block, Gate, Range, Rows, all_of, as_float
-from oceanverify.engine.moment_kernels import BLOCK, CELL, DEPTH, LABELS, TILE, WEIGHTS, Wanted
+from oceanverify.engine.moment_kernels import Wanted
+from oceanverify.engine.staging import BLOCK, CELL, DEPTH, LABELS, PITCH, WEIGHTS
 
 Array = np.ndarray
 Strides = tuple[tuple[int, ...], ...]
@@ -124,9 +125,10 @@ class _Scratch(threading.local):
     """The loops' working space. It starts on a cache line, so that no vector straddles two."""
 
     def __init__(self) -> None:
-        memory = np.zeros(moment_kernels.SCRATCH_SIZE + 5 * TILE + 8)
+        memory = np.zeros(moment_kernels.SCRATCH_SIZE + 5 * DEPTH * PITCH + 8)
         self.values = memory[-memory.ctypes.data % 64 // 8 :]
-        self.tiles = list(self.values[moment_kernels.SCRATCH_SIZE :][: 5 * TILE].reshape(5, TILE))
+        spare = self.values[moment_kernels.SCRATCH_SIZE :][: 5 * DEPTH * PITCH]
+        self.tiles = list(spare.reshape(5, -1))
 
 
 _scratch = _Scratch()
@@ -178,14 +180,15 @@ def _add_alike(wanted: Wanted, alike: Sequence[_Prepared]) -> bool:
     # Tuples of one length, so that one compiled version serves.
     padded = [*alike, *[alike[0]] * (DEPTH - len(alike))] if layout.across else alike
     f, o, *gates, weights, labels = zip(*(each.layout.flat for each in padded), strict=True)
-    types = np.int8, np.uint8, f[0].dtype, o[0].dtype, f[0].dtype
+    types = np.int8, np.uint8, f[0].dtype, o[0].dtype, np.float64
     spare = tuple(map(np.ndarray.view, _scratch.tiles, types))
     reading = tuple(gates), np.array(accepted, np.uint8), layout.steps, block.possible, spare
     given = wanted, f, o, None if block.weights is None else weights, reading
-    room, cells = (layout.length, _scratch.values), math.prod(block.kept_shape)
+    cells = math.prod(block.kept_shape)
     if layout.across:
-        return moment_kernels.add_across(*given, _rows_by_cell(alike, cells), *room)
-    return moment_kernels.add_along(*given, layout.table, *room, labels[0], cells)
+        table = _rows_by_cell(alike, cells)
+        return moment_kernels.add_across(*given, table, layout.length, _scratch.values)
+    return moment_kernels.add_along(*given, layout.table, layout.length, labels[0], cells)
 
 
 def _rows_by_cell(alike: Sequence[_Prepared], cells: int) -> Array:

@@ -167,7 +167,7 @@ class MomentState(_OfMoments[Block]):
         return min([1 << 21 if self.contents.counts else 1 << 23, *own])
 
     def add(self, values: Array, blocks: Iterable[Block]) -> None:
-        from oceanverify.engine.moment_kernels import DEPTH
+        from oceanverify.engine.staging import DEPTH
 
         contents, waiting = self.contents, list[Block]()
         for block in (block for block in blocks if 0 not in block.shape):

@@ -93,9 +93,9 @@ def by_chunk(probes: Array, runs: Array, chunks: Array, count: int) -> tuple[Arr
 @step
 def _rises_by(numbers: Array, rise: int) -> bool:
     """Whether they are all equal, for 0, or follow each other, for 1."""
-    misfits = 0
+    misfits = np.int32(0)
     for i in range(numbers.size):
-        misfits |= np.int32(numbers[i] - numbers[0] - rise * i)
+        misfits = np.int32(misfits | numbers[i] - numbers[0] - rise * i)
     return not misfits
 
 
