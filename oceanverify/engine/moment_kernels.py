@@ -130,7 +130,12 @@ def _added_four(sums: Sums, pairs: tuple[Pair, ...], shifts: tuple[float, float]
 
 @step
 def _add_rows(
-    cells: Array, size: int, rows: tuple[RowTile, ...], terms: Terms, weights: Arrays | None
+    cells: Array,
+    size: int,
+    rows: tuple[RowTile, ...],
+    terms: Terms,
+    weights: Arrays | None,
+    with_sizes: bool,
 ) -> bool:
     """Add `DEPTH` staged rows to the sums of their cells. True if a pair seemed impossible."""
     impossible, mass = False, (N if weights is None else WEIGHT) * PITCH
@@ -147,7 +152,8 @@ def _add_rows(
             cells[WEIGHT * PITCH + i] += totals[WEIGHT]
             cells[SQUARED_WEIGHT * PITCH + i] += totals[SQUARED_WEIGHT]
         _keep(cells, _VALUES + i, shifts[0], plain)
-        _keep(cells, _SIZES + i, shifts[1], sizes)
+        if with_sizes:
+            _keep(cells, _SIZES + i, shifts[1], sizes)
         impossible |= present != totals[N]
     return impossible
 
@@ -219,7 +225,7 @@ def add_across(
 
     Returns whether a pair seemed impossible.
     """
-    (_, state, factors, _, peak_line), (_, _, _, possible, spare) = wanted, reading
+    (_, state, factors, lines, peak_line), (_, _, _, possible, spare) = wanted, reading
     start, impossible = 0, False
     while start < len(table):
         end = start + 1
@@ -245,7 +251,10 @@ def add_across(
                 for s in range(len(factors)):
                     terms = spare[0], spare[4], factors[s, 0], factors[s, 1], possible
                     cells = scratch[s * _STATISTIC :]
-                    impossible |= _add_rows(cells, size, eight, terms, weights)
+                    if lines[s, 1] >= 0:  # two calls, so that each is compiled for its constant
+                        impossible |= _add_rows(cells, size, eight, terms, weights, True)
+                    else:
+                        impossible |= _add_rows(cells, size, eight, terms, weights, False)
                     for k in range(min(DEPTH, end - top) if peak_line >= 0 and s == 0 else 0):
                         _raise_peaks(state[peak_line, cell:][:size], rows[k], k, terms, weights)
             _finish(scratch, wanted, cell, size)
