@@ -3,7 +3,6 @@
 import itertools
 import json
 import re
-import resource
 import subprocess
 import sys
 import time
@@ -102,11 +101,9 @@ def measure(name, days, threads):
         result = JOBS[name](days)
         tasks = count_tasks(result)
         result.compute()
-    return (
-        time.perf_counter() - start,
-        tasks,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024,
-    )
+    # getrusage would give the peak of the process that started this one, if that is higher.
+    peak = re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return time.perf_counter() - start, tasks, int(peak[1]) / 1024
 
 
 def in_memory():
