@@ -35,7 +35,8 @@ from oceanverify.engine.staging import (
     Terms,
     pair_at,
     stage,
-    staged_sides,
+    staged_sources,
+    staged_starts,
 )
 
 Array = np.ndarray
@@ -225,7 +226,7 @@ def add_across(
 
     Returns whether a pair seemed impossible.
     """
-    (_, state, factors, lines, peak_line), (_, _, _, possible, spare) = wanted, reading
+    (_, state, factors, lines, peak_line), (_, _, steps, possible, spare) = wanted, reading
     start, impossible = 0, False
     while start < len(table):
         end = start + 1
@@ -246,7 +247,8 @@ def add_across(
                         stage(k, stored, None, reading, row, (block, first, size))
                     else:
                         stage(k, stored, weights[block], reading, row, (block, first, size))
-                    rows.append(staged_sides(k, stored, reading, row, first))
+                    starts = staged_starts(k, steps, row, first)
+                    rows.append((staged_sources(stored, reading), starts))
                 eight = rows[0], rows[1], rows[2], rows[3], rows[4], rows[5], rows[6], rows[7]
                 for s in range(len(factors)):
                     terms = spare[0], spare[4], factors[s, 0], factors[s, 1], possible
@@ -351,6 +353,7 @@ def add_along(
     """
     steps, tiles, impossible = reading[2], -(-length // TILE), False
     stored = forecast[0], observation[0]
+    sources = staged_sources(stored, reading)
     for turn in range(len(table) * tiles):
         # Rows whose values alternate in memory take turns, so that the memory is read only once.
         r, tile = divmod(turn, len(table))[::-1] if steps[FORECAST] > 1 else divmod(turn, tiles)
@@ -364,7 +367,7 @@ def add_along(
             stage(0, stored, None, reading, row, (0, first, size))
             if weights is not None:  # one weight for the row, as area has on a regular grid
                 scale = weights[0][row[WEIGHTS]]
-        sides, left = staged_sides(0, stored, reading, row, first), 0
+        sides, left = (sources, staged_starts(0, steps, row, first)), 0
         while left < size and scale < LARGEST_VALUE:
             label = labels[uint64(start + left * steps[LABELS])]
             right = label_end(labels, start, steps[LABELS], left, size)

@@ -16,7 +16,8 @@ Arrays = tuple[Array, ...]  # one operand's memory in each of some blocks
 # How to read a row: both gates, the bytes that each accepts, each operand's step along the row, the
 # possible range, and room for `DEPTH` tiles (twice of bytes, then of each side, then of weights).
 Reading = tuple[tuple[Arrays, Arrays], Array, Array, Range, tuple[Array, ...]]
-RowTile = tuple[Array, Array]  # a tile of a row's forecast and observation, each contiguous
+Sources = tuple[Array, Array]  # the memory of the forecast and of the observation
+RowTile = tuple[Sources, tuple[int, int]]  # and where in each a tile starts, contiguous
 # What turns sides into values: the tiles of gates and of weights, two factors, the possible range.
 Terms = tuple[Array, Array, float, float, Range]
 # A value, its weight, whether it counts, whether it also has weight, whether it seems present.
@@ -58,7 +59,7 @@ def _apply_gates(
 @step
 def stage(
     k: int,
-    sides: RowTile,
+    sides: Sources,
     weights: Array | None,
     reading: Reading,
     row: Array,
@@ -85,20 +86,27 @@ def stage(
 
 
 @slicing_step
-def staged_sides(k: int, sides: RowTile, reading: Reading, row: Array, first: int) -> RowTile:
-    """A row's sides from position `first` on: where they lie, or else as they were staged."""
+def staged_sources(sides: Sources, reading: Reading) -> Sources:
+    """Where staged tiles lie: in a side itself or, if that is strided, in the spare tiles."""
     steps, spare = reading[2], reading[4]
-    f = sides[0][row[FORECAST] + first :] if steps[FORECAST] == 1 else spare[2][k * PITCH :]
-    o = sides[1][row[OBSERVATION] + first :] if steps[OBSERVATION] == 1 else spare[3][k * PITCH :]
-    return f, o
+    f = sides[0] if steps[FORECAST] == 1 else spare[2]
+    return f, sides[1] if steps[OBSERVATION] == 1 else spare[3]
+
+
+@step
+def staged_starts(k: int, steps: Array, row: Array, first: int) -> tuple[int, int]:
+    """Where the `k`th tile starts in its `staged_sources`."""
+    at_f = row[FORECAST] + first if steps[FORECAST] == 1 else k * PITCH
+    return at_f, row[OBSERVATION] + first if steps[OBSERVATION] == 1 else k * PITCH
 
 
 @step
 def pair_at(sides: RowTile, k: int, i: int, terms: Terms, weights: Arrays | None) -> Pair:
     """The pair at position `i` of the row that was staged as the `k`th."""
     shut, staged_weights, of_forecast, of_observation, possible = terms
-    o, at = sides[1][uint64(i)], uint64(k * PITCH + i)
-    f = sides[0][uint64(i)] + np.int32(shut[at]).view(np.float32)  # the bits of -1 are a NaN's
+    ((forecast, observation), (at_f, at_o)), at = sides, uint64(k * PITCH + i)
+    blank = np.int32(shut[at]).view(np.float32)  # the bits of -1 are those of a NaN
+    f, o = forecast[uint64(at_f + i)] + blank, observation[uint64(at_o + i)]
     value, counts = of_forecast * f + of_observation * o, are_possible(f, o, possible)
     if weights is None:
         return value, 1.0, counts, counts, seem_present(f, o)
