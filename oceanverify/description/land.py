@@ -22,17 +22,21 @@ class UnmarkedLand:
     name: Hashable
     has_real_zeros: bool = False  # then they are suspect only if nothing is missing
 
-    def may_be_zeros_in(self, values: Array) -> bool:
-        return not (self.has_real_zeros and np.isnan(values).any())
-
     def refuse_zeros(
-        self, values: Array, level_axis: int | None = None, side: str | None = None
+        self,
+        values: Array,
+        level_axis: int | None = None,
+        side: str | None = None,
+        stored: Array | None = None,
     ) -> None:
         """Raise if exact zeros lie in patches amid other values. The last two axes are the map.
 
         `level_axis` runs from the surface down. A deepest level of zeros alone is a patch too.
+        If the caller has blanked some values, `stored` shows which were missing before that.
         """
-        if self.may_be_zeros_in(values) and _has_zero_patches(values, level_axis):
+        if self.has_real_zeros and np.isnan(values if stored is None else stored).any():
+            return
+        if _has_zero_patches(values, level_axis):
             raise DescriptionError(
                 f"{self.name!r} has patches of exact zeros, as models write on land, and no land"
                 " mask. Open the mask's file together with it, or say what land is:"

@@ -136,9 +136,8 @@ class Checks:
             block = replace(one_map(), possible=ANY_VALUE)
             sides = block.forecast, block.observation
             for land, side in zip(self.unmarked_land, sides, strict=True):
-                if land and not side.all() and land.may_be_zeros_in(side):
-                    scored = block.only_usable(side)[0].squeeze()
-                    replace(land, has_real_zeros=False).refuse_zeros(scored)
+                if land and not side.all():
+                    land.refuse_zeros(block.only_usable(side)[0].squeeze(), stored=side)
 
     def judge(self, cut: Cutter, is_all: bool) -> None:
         """Raise, unless the impossible values in a chunk are a few observations.

@@ -52,9 +52,9 @@ Sums = tuple[tuple[float, float, float], Departures, Departures, float]
 
 N, WEIGHT, SQUARED_WEIGHT = range(3)  # lines of the totals; without weights there is only `N`
 _MOST_ROWS = 128  # that are summed about one shift, before it moves to the mean so far
-# `add_across` sums a tile of cells in a scratch array. For each statistic that has the totals, and
-# then a shift, Σwd and Σwd², first of the values and then of their sizes. Their fixed offsets show
-# the compiler that these lines do not overlap.
+# `add_across` sums a tile of cells in a scratch array. Each statistic has nine lines there: the
+# three totals; a shift, Σwd and Σwd² of the values; and the same of their sizes. Their fixed
+# offsets show the compiler that these lines do not overlap.
 _VALUES, _SIZES, _STATISTIC = 3 * PITCH, 6 * PITCH, 9 * PITCH
 SCRATCH_SIZE = 3 * _STATISTIC
 _NO_SUMS = ((0.0, 0.0, 0.0), (0.0, 0.0), (0.0, 0.0), 0.0)
@@ -189,10 +189,8 @@ def _finish(scratch: Array, wanted: Wanted, cell: int, size: int) -> None:
     before, after = totals[mass, cell:], scratch[mass * PITCH :]
     for s in range(len(lines)):
         for series in range(2):
-            own, line = (
-                scratch[s * _STATISTIC + (_SIZES if series else _VALUES) :],
-                lines[s, series],
-            )
+            own = scratch[s * _STATISTIC + (_SIZES if series else _VALUES) :]
+            line = lines[s, series]
             means, variances = state[line, cell:], state[line + 1, cell:]
             for i in range(size if line >= 0 else 0):
                 sums = own[PITCH + i], own[2 * PITCH + i]

@@ -78,11 +78,9 @@ def stage(
     if weights is not None:
         own = weights[row[WEIGHTS] + first * steps[WEIGHTS] :]
         shut, staged = spare[0][at:], spare[4][at:]
-        for i in range(size):
+        for i in range(size):  # a missing weight shuts its pair out
             staged[i] = own[i if steps[WEIGHTS] else 0]
-            shut[i] |= -np.int8(
-                not staged[i] < LARGEST_VALUE
-            )  # a missing weight shuts its pair out
+            shut[i] |= -np.int8(not staged[i] < LARGEST_VALUE)
 
 
 @slicing_step
@@ -108,7 +106,7 @@ def pair_at(sides: RowTile, k: int, i: int, terms: Terms, weights: Arrays | None
     blank = np.int32(shut[at]).view(np.float32)  # the bits of -1 are those of a NaN
     f, o = forecast[uint64(at_f + i)] + blank, observation[uint64(at_o + i)]
     value, counts = of_forecast * f + of_observation * o, are_possible(f, o, possible)
-    if weights is None:
+    if weights is None:  # 1 even if it does not count, so callers take Σw and Σw² from n
         return value, 1.0, counts, counts, seem_present(f, o)
     weight = staged_weights[at] if counts else 0.0
     return value, weight, counts, weight > 0, seem_present(f, o)
