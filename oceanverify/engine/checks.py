@@ -191,9 +191,9 @@ def _refuse_mass_fraction(blocks: Iterable[Block]) -> None:
     Observations are not judged: a sensor that is out of the water reads just as low.
     """
     for block in blocks:
-        if (block.forecast > _LARGEST_MASS_FRACTION).any():
-            return
         sides = block.only_usable(block.forecast, block.observation, other=0.0)
+        if sides[0].max(initial=0) > _LARGEST_MASS_FRACTION:
+            return
         forecast, observed = (side.sum(dtype=float) for side in sides)
         if 500 * forecast < observed < 2000 * forecast:
             raise ValueError(

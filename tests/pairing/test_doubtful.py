@@ -272,6 +272,9 @@ def test_salinity_as_a_mass_fraction_must_say_so(is_lazy):
     model, observed = salinity(0.0355, "1"), salinity(35.0, "psu")
     with pytest.raises(ValueError, match="mass fraction"):
         bias(model, observed)
+    with_fill = model.where(model["lat"] < 1, 9.97e36)
+    with pytest.raises(ValueError, match="mass fraction"):
+        float(xr.Dataset({"forecast": with_fill, "observation": observed}).verify.bias())
     assert bias(ov.declare(model, units={"so": "kg/kg"}), observed) == pytest.approx(0.5)
     assert bias(model, salinity(0.05, "psu")) == pytest.approx(-0.0145)  # a lake
     assert bias(observed, model) == pytest.approx(34.9645)  # a dry sensor
